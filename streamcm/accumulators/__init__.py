@@ -1,0 +1,1 @@
+"""States that count events and answer questions about them."""

@@ -1,0 +1,1 @@
+"""Values to codes, codes to cells, and the compiled kernels."""

@@ -1,0 +1,1 @@
+"""Event-time panes, slices and the tally of rows."""
