@@ -1,0 +1,282 @@
+"""Whole columns of times. Arrays do the bulk; `TimeReader.one` settles and explains the rest."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamcm.counting.durations import DAY
+from streamcm.counting.time_text import (
+    AMBIGUOUS_FROM,
+    NANOSECONDS,
+    TimeSettingError,
+    date_or_seconds,
+    looks_like_date,
+)
+from streamcm.counting.time_zones import EARLIEST, LATEST, Micros, to_utc
+from streamcm.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from streamcm.counting.timestamps import TimeReader
+
+Mask = NDArray[np.bool_]
+
+# Text is read value by value until this many rows have made loading the compiled parser worthwhile.
+_rows_before_compiling = 100_000
+
+_TICK_NANOSECONDS = {**NANOSECONDS, "D": DAY * 1000}
+_NUMBER_TYPES = {"halffloat": "f2", "float": "f4", "double": "f8"} | {
+    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+class Times(NamedTuple):
+    """A column of instants. `micros` is arbitrary in rows that are `missing` or `bad`."""
+
+    micros: Micros
+    missing: Mask | None = None
+    bad: Mask | None = None
+    cause: str | None = None  # Why the first bad row is bad.
+
+
+def read(reader: TimeReader, column: Any, check_range: bool) -> Times:
+    if isinstance(column, list | tuple):
+        return _read_list(reader, column)
+    import pyarrow as pa
+
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    kind, size = column.type, len(column)
+    if column.null_count == size:
+        return Times(np.zeros(size, np.int64), np.ones(size, bool) if size else None)
+    if isinstance(kind, pa.TimestampType):
+        return _read_ticks(reader, column, kind.unit, kind.tz is not None, check_range)
+    name = str(kind)
+    if name in ("string", "large_string"):
+        return _read_text(reader, column, np.int32 if name == "string" else np.int64)
+    if name in _NUMBER_TYPES:
+        return _read_numbers(reader, column, _values(column, _NUMBER_TYPES[name]))
+    if pa.types.is_date(kind):
+        return _read_ticks(reader, column, "D" if kind.bit_width == 32 else "ms", False, True)
+    if pa.types.is_dictionary(kind):
+        return _read_dictionary(reader, column, check_range)
+    if name == "string_view" or pa.types.is_decimal(kind):
+        return _read_text(reader, column.cast(pa.large_string()), np.int64)
+    raise InputError(f"a column of {kind} cannot hold times: give timestamps, text or numbers")
+
+
+def _values(column: pa.Array, dtype: Any, extra: int = 0) -> NDArray[Any]:
+    start = column.offset
+    return np.frombuffer(column.buffers()[1], dtype, start + len(column) + extra)[start:]
+
+
+def _nulls(column: pa.Array) -> Mask | None:
+    if not column.null_count:
+        return None
+    skipped, start = divmod(column.offset, 8)
+    bits = np.frombuffer(column.buffers()[0], np.uint8)[skipped:]
+    return np.unpackbits(bits, count=start + len(column), bitorder="little")[start:] == 0
+
+
+def _either(first: Mask | None, second: Mask | None) -> Mask | None:
+    return first if second is None else second if first is None else first | second
+
+
+def _outside(values: NDArray[Any], low: float, high: float) -> Mask | None:
+    if low <= values.min() and values.max() <= high:
+        return None
+    return ~((values >= low) & (values <= high))
+
+
+def _explained(
+    micros: Micros, missing: Mask | None, bad: Mask | None, reread: Callable[[int], object]
+) -> Times:
+    """The result, with the cause that `reread` raises for the first bad row."""
+    if missing is not None and not missing.any():
+        missing = None
+    if bad is not None and missing is not None:
+        bad = bad & ~missing
+    if bad is None or not bad.any():
+        return Times(micros, missing)
+    try:
+        reread(int(bad.argmax()))
+    except InputError as error:
+        return Times(micros, missing, bad, str(error))
+    raise AssertionError("a time was refused in a column but accepted alone")
+
+
+def _read_list(reader: TimeReader, values: Sequence[Any]) -> Times:
+    read_one, size = reader.one, len(values)
+    micros, missing, bad = [0] * size, np.zeros(size, bool), np.zeros(size, bool)
+    cause, dates = None, []
+    for row, value in enumerate(values):
+        try:
+            instant = read_one(value)
+        except TimeSettingError:
+            if reader.time_format or not isinstance(value, int | float | np.number):
+                raise
+            dates.append(value)  # Like YYYYMMDD, which counts only if all the others are too.
+            instant = reader.epoch(int(value))
+        except InputError as error:
+            bad[row], cause = True, cause or str(error)
+            continue
+        if instant is None:
+            missing[row] = True
+        else:
+            micros[row] = instant
+    absent = np.count_nonzero(missing)
+    if dates and len(dates) + absent == size:
+        raise date_or_seconds(dates[0])
+    return Times(
+        np.array(micros, np.int64), missing if absent else None, bad if cause else None, cause
+    )
+
+
+def _scaled(ticks: NDArray[Any], unit: str, limit: int = 2**64) -> tuple[Micros, Mask | None]:
+    """Whole ticks as microseconds, and which are out of range or reach `limit` in size."""
+    if unit == "ns":  # Every 64-bit count of nanoseconds is in range.
+        return (ticks // 1000).view(np.int64), None
+    scale = _TICK_NANOSECONDS[unit] // 1000
+    bad = _outside(ticks, max(EARLIEST // scale, 1 - limit), min(LATEST // scale, limit - 1))
+    micros = ticks.view(np.int64)
+    return micros * scale if scale > 1 else micros, bad
+
+
+def _read_ticks(
+    reader: TimeReader, column: pa.Array, unit: str, has_zone: bool, check_range: bool
+) -> Times:
+    ticks = _values(column, np.int32).astype(np.int64) if unit == "D" else _values(column, np.int64)
+    missing, is_utc = _nulls(column), has_zone or reader.zone == "UTC"
+    if unit == "us" and is_utc and not check_range:
+        return Times(ticks, missing)
+    micros, bad = _scaled(ticks, unit)
+
+    def reread(row: int) -> object:
+        return reader.ticks(int(ticks[row]), unit, is_utc)
+
+    if not is_utc:
+        if reader.zone is None:
+            raise reader.zone_needed(f"the column of {column.type}")
+        unusable = _either(missing, bad)
+        if unusable is not None:  # Stray values would cost zone look-ups.
+            micros = np.where(unusable, micros[unusable.argmin()], micros)
+        micros, unclear = to_utc(reader.zone, micros)
+        bad = _either(_either(bad, unclear), _outside(micros, EARLIEST, LATEST))
+    return _explained(micros, missing, bad, reread)
+
+
+def _read_numbers(reader: TimeReader, column: pa.Array, numbers: NDArray[Any]) -> Times:
+    missing, is_float = _nulls(column), numbers.dtype.kind == "f"
+    if reader.pattern:
+        if is_float:
+            return _read_distinct(reader, column.cast("float64"))
+        return _read_text(reader, column.cast("large_string"), np.int64)
+    numbers = numbers.astype(f"{numbers.dtype.kind}8", copy=False)
+    limit = 2**64 if reader.time_format else AMBIGUOUS_FROM
+    if is_float:
+        missing = _either(missing, np.isnan(numbers))
+        micros, bad = _scaled_floats(numbers, reader.unit, limit)
+    else:
+        micros, bad = _scaled(numbers, reader.unit, limit)
+    if reader.time_format is None:
+        first = numbers[0 if missing is None else missing.argmin()].item()
+        if looks_like_date(first):
+            present = numbers if missing is None else numbers[~missing]
+            in_span = _outside(present, 19_000_101, 20_991_231) is None
+            if in_span and all(map(looks_like_date, np.unique(present).tolist())):
+                raise date_or_seconds(first)
+    return _explained(micros, missing, bad, lambda row: reader.epoch(numbers[row].item()))
+
+
+def _scaled_floats(numbers: NDArray[Any], unit: str, limit: int) -> tuple[Micros, Mask | None]:
+    """The arithmetic of `TimeReader.epoch`, on an array."""
+    nanoseconds = NANOSECONDS[unit]
+    high = min((LATEST + 1) * 1000 // nanoseconds, limit if unit == "s" else 2**70)
+    bad = _outside(numbers, EARLIEST * 1000 // nanoseconds, np.nextafter(float(high), 0))
+    if bad is not None:
+        numbers = np.where(bad, 0, numbers)
+    whole = np.floor(numbers)
+    if unit == "ns":  # Split first: the count may not fit 64 bits, and floats divide inexactly.
+        upper, lower = np.divmod(whole, 1000.0 * 2**20)
+        return upper.astype(np.int64) * 2**20 + lower.astype(np.int64) // 1000, bad
+    scale = nanoseconds // 1000
+    part = (numbers - whole) * scale
+    nearest = np.rint(part)
+    micros = whole.astype(np.int64) * scale + nearest.astype(np.int64)
+    micros -= (nearest > part) & (micros / scale > numbers)
+    return micros, bad
+
+
+def _read_dictionary(reader: TimeReader, column: pa.Array, check_range: bool) -> Times:
+    entries = column.dictionary
+    if entries.type == "string_view":
+        entries = entries.cast("large_string")
+    if entries.type in ("string", "large_string") and len(entries) <= len(column):
+        try:
+            distinct = read(reader, entries, check_range)
+        except TimeSettingError:
+            pass  # The entry at fault may be one that no row uses.
+        else:
+            if distinct.bad is None:
+                return _spread(distinct, column.indices)
+    return read(reader, entries.take(column.indices), check_range)
+
+
+def _spread(distinct: Times, indices: pa.Array) -> Times:
+    places, missing = _values(indices, str(indices.type)), _nulls(indices)
+    micros, absent, bad = (
+        None if values is None else values.take(places, mode="clip") for values in distinct[:3]
+    )
+    missing = _either(missing, absent)
+    if missing is not None:
+        bad = None if bad is None else bad & ~missing
+        missing = missing if missing.any() else None
+    return Times(micros, missing, bad, distinct.cause)
+
+
+def _read_distinct(reader: TimeReader, column: pa.Array) -> Times:
+    if len(column) <= 1000:
+        return _read_list(reader, column.to_pylist())
+    _read_list(reader, column[:1].to_pylist())  # A missing setting is reported without the wait.
+    encoded = column.dictionary_encode()  # In order of first use, so the cause is the first row's.
+    return _spread(_read_list(reader, encoded.dictionary.to_pylist()), encoded.indices)
+
+
+def _read_text(reader: TimeReader, column: pa.Array, offset_type: Any) -> Times:
+    global _rows_before_compiling
+    _rows_before_compiling -= len(column)
+    if _rows_before_compiling > 0 and "numba" not in sys.modules:
+        return _read_distinct(reader, column)
+    import pyarrow as pa
+
+    from streamcm.counting import time_kernels as kernels
+
+    offsets = _values(column, offset_type, extra=1)
+    data = np.frombuffer(column.buffers()[2] or b"", np.uint8)
+    micros, states, all_read = kernels.parse(reader, offsets, data)
+    missing = _nulls(column)
+    if all_read:
+        return Times(micros, missing)
+    if missing is not None:
+        states[missing] = kernels.BLANK
+    missing, left, local = (states == s for s in (kernels.BLANK, kernels.LEFT, kernels.ZONELESS))
+    if reader.zone and local.any():
+        micros[local], left[local] = to_utc(reader.zone, micros[local])
+    rows = np.flatnonzero(left)
+    bad = cause = None
+    if len(rows):
+        places = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
+        rest = _read_distinct(reader, column.take(places))
+        micros[rows], cause = rest.micros, rest.cause
+        if rest.missing is not None:
+            missing[rows] = rest.missing
+        if rest.bad is not None:
+            bad = np.zeros(len(column), bool)
+            bad[rows] = rest.bad
+    return Times(micros, missing if missing.any() else None, bad, cause)

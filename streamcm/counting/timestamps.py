@@ -1,0 +1,215 @@
+"""Users' timestamps as microseconds since the epoch, UTC. `one` defines what each value means."""
+
+from __future__ import annotations
+
+from datetime import date, datetime, tzinfo
+from decimal import Decimal
+from math import floor
+from typing import Any
+
+import numpy as np
+
+from streamcm.counting import time_columns, time_text
+from streamcm.counting.durations import DAY, SECOND
+from streamcm.counting.time_columns import Times
+from streamcm.counting.time_text import AMBIGUOUS_FROM, NANOSECONDS, TimeSettingError
+from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, change_near, zone_name
+from streamcm.errors import InputError, shown
+
+__all__ = ["EARLIEST", "LATEST", "TimeReader", "TimeSettingError", "Times"]
+
+_NAIVE_EPOCH = datetime(1970, 1, 1)
+_from_iso = datetime.fromisoformat
+
+
+class TimeReader:
+    """Reads times under one choice of `input_tz` and `time_format`.
+
+    With `require_zone`, and no `input_tz`, a time without a zone is refused rather than read as UTC.
+    """
+
+    def __init__(
+        self,
+        input_tz: str | tzinfo | None = None,
+        time_format: str | None = None,
+        *,
+        require_zone: bool = False,
+    ) -> None:
+        self.input_tz = None if input_tz is None else zone_name(input_tz, "input_tz")
+        self.time_format = time_format
+        self.require_zone = require_zone
+        # The zone of zoneless times, or None if they are refused.
+        self.zone = self.input_tz or (None if require_zone else "UTC")
+        is_unit = isinstance(time_format, str) and time_format in NANOSECONDS
+        if time_format is not None and not is_unit:
+            time_text.check_pattern(time_format)
+        self.pattern = None if is_unit else time_format
+        self.unit = time_format if time_format and is_unit else "s"
+        # Numbers between these are plainly epoch times, and need no further check.
+        self._scale = NANOSECONDS[self.unit] // 1000
+        self._low = 10**8
+        self._high = (
+            AMBIGUOUS_FROM * SECOND // self._scale if self._scale and not self.pattern else 0
+        )
+
+    def one(self, value: Any) -> int | None:
+        """One time, or None if it is missing. A bad value raises `InputError`."""
+        kind = type(value)
+        if kind is int:
+            if self._low < value < self._high:
+                return value * self._scale  # type: ignore[no-any-return]
+            return self._number(value)
+        if kind is datetime:
+            moment = value
+        elif kind is str:
+            # `fromisoformat` is quick but lax, so it only gets text of the expected shape.
+            if (
+                value[4:17:3] not in ("--T::", "-- ::")
+                or (len(value) > 27 and value[26] not in "+-")
+                or self.pattern
+            ):
+                return self._text(value)
+            try:
+                moment = _from_iso(value)
+            except ValueError:
+                return self._text(value)
+        elif kind is float:
+            return self._number(value)
+        else:
+            return self._other(value)
+        if moment.tzinfo is None:
+            since = moment - _NAIVE_EPOCH
+            micros: int = (since.days * 86_400 + since.seconds) * SECOND + since.microseconds
+            return micros if self.zone == "UTC" else self._place(micros, value)
+        try:
+            since = moment - EPOCH
+        except TypeError:  # A tzinfo that gives no offset leaves the time zoneless.
+            return self.one(moment.replace(tzinfo=None))
+        micros = (since.days * 86_400 + since.seconds) * SECOND + since.microseconds
+        return micros if -719_162 <= since.days < 2_932_897 else in_range(micros, value)
+
+    def many(self, column: Any, *, check_range: bool = False) -> Times:
+        """An Arrow array or a list of times. Bad rows are marked, not raised.
+
+        A timestamp[us] column in UTC or with a zone is passed through unread, so it may hold
+        values outside `EARLIEST` to `LATEST`, unless `check_range` asks to mark them.
+        """
+        return time_columns.read(self, column, check_range)
+
+    def epoch(self, number: float | Decimal) -> int | None:
+        """A count of `unit` since the epoch, floored to microseconds."""
+        if number != number:
+            return None
+        if not -1e30 < number < 1e30:
+            return in_range(LATEST + 1, number)
+        if self.time_format is None and not -AMBIGUOUS_FROM < number < AMBIGUOUS_FROM:
+            likely = "ms" if abs(number) < 1e14 else "us" if abs(number) < 1e17 else "ns"
+            raise InputError(
+                f"{_quoted(number)} is too large to be taken for seconds since 1970: give its unit "
+                f'("s", "ms", "us" or "ns"), probably time_format="{likely}" (--time-format)'
+            )
+        if not isinstance(number, float):
+            top, bottom = number.as_integer_ratio()
+            return in_range(top * NANOSECONDS[self.unit] // (bottom * 1000), number)
+        if not self._scale:
+            return in_range(floor(number) // 1000, number)
+        whole = floor(number)
+        part = (number - whole) * self._scale
+        nearest = round(part)
+        micros = whole * self._scale + nearest
+        # The float 0.3 lies just under 0.3, yet means it: round up only to a time that it stands for.
+        return in_range(micros - (nearest > part and float(micros) / self._scale > number), number)
+
+    def ticks(self, count: int, unit: str, is_utc: bool) -> int:
+        """A typed timestamp or date, stored as a count of `unit` since the epoch."""
+        micros = count * DAY if unit == "D" else count * NANOSECONDS[unit] // 1000
+        if not EARLIEST <= micros <= LATEST:
+            return in_range(micros, f"{count}{unit} after 1970")
+        if is_utc or self.zone == "UTC":
+            return micros
+        return self._place(micros, np.datetime64(micros, "us"))
+
+    def zone_needed(self, what: str) -> TimeSettingError:
+        return TimeSettingError(
+            f"{what} has no time zone, and the windows are not in UTC: "
+            "give input_tz (--input-tz), the zone that the times were written in"
+        )
+
+    def _number(self, number: float | Decimal) -> int | None:
+        if self.pattern:
+            if number != number:
+                return None
+            is_whole = abs(number) < 1e27 and number % 1 == 0
+            return self._text(str(int(number) if is_whole else number))
+        if self.time_format is None and time_text.looks_like_date(number):
+            raise time_text.date_or_seconds(str(number))
+        return self.epoch(number)
+
+    def _place(self, local: int, value: object) -> int:
+        """A zoneless time as an instant."""
+        if self.zone is None:
+            raise self.zone_needed(_quoted(value))
+        at, before, after = change_near(self.zone, local // DAY)
+        is_early, is_late = local - before < at, local - after >= at
+        if is_early == is_late:
+            raise InputError(
+                f"{_quoted(value)} {'came twice' if is_early else 'was skipped'} when the clocks "
+                f"changed in {self.zone}: write the time with its UTC offset"
+            )
+        return in_range(local - (before if is_early else after), value)
+
+    def _text(self, value: str) -> int | None:
+        text = value.strip()
+        if text.lower() in time_text.MISSING:
+            return None
+        if self.pattern:
+            moment = time_text.read_pattern(text, self.pattern)
+        elif (number := time_text.read_number(text)) is not None:
+            return self._number(number)
+        else:
+            moment = time_text.read_spelled(text)
+        return self.one(moment)
+
+    def _other(self, value: Any) -> int | None:
+        if value is None or type(value).__name__ in ("NaTType", "NAType"):
+            return None
+        if isinstance(value, datetime):  # A pandas Timestamp, whose years reach further.
+            if hasattr(value, "asm8"):
+                return self._datetime64(value.asm8, value.tzinfo is not None)
+            return self.one(datetime.combine(value.date(), value.timetz()))
+        if isinstance(value, date):
+            return self.one(datetime(value.year, value.month, value.day))
+        if isinstance(value, np.datetime64):
+            return self._datetime64(value, False)
+        if isinstance(value, str):
+            return self.one(str(value))
+        if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 100:
+            return self._number(value)
+        if isinstance(value, float | np.floating | Decimal):
+            return self._number(float(value))
+        if isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64):
+            return self._number(int(value))
+        raise InputError(
+            f"{shown(value)} is not a time: give a datetime, ISO 8601 text or an epoch number"
+        )
+
+    def _datetime64(self, value: np.datetime64, is_utc: bool) -> int | None:
+        count = int(value.view(np.int64))
+        if count == -(2**63):
+            return None
+        unit, step = np.datetime_data(value.dtype)
+        if unit in NANOSECONDS:
+            return self.ticks(count * step, unit, is_utc)
+        if not -1969 <= int(value.astype("M8[Y]").view(np.int64)) <= 8029:
+            return in_range(LATEST + 1, value)  # NumPy's conversion would wrap around.
+        return self.ticks(int(value.astype("M8[us]").view(np.int64)), "us", is_utc)
+
+
+def in_range(micros: int, value: object) -> int:
+    if EARLIEST <= micros <= LATEST:
+        return micros
+    raise InputError(f"{_quoted(value)} is outside the years 1 to 9999: check the time's unit")
+
+
+def _quoted(value: object) -> str:
+    return shown(str(value) if isinstance(value, datetime | np.datetime64 | Decimal) else value)
