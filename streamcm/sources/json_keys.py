@@ -1,0 +1,81 @@
+"""Finding the keys of JSON Lines, any of which may be absent from most rows."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from streamcm.errors import InputError
+from streamcm.sources.columns import Path, find, no_such_column
+from streamcm.sources.locations import File
+
+_SAMPLE_LINES = 100
+_DEEPEST = 32
+
+
+class Keys:
+    """The paths of the requested names, learned from blocks of lines as they pass."""
+
+    def __init__(self, file: File, names: Iterable[str]) -> None:
+        self.file = file
+        self.paths: dict[str, Path] = {}
+        # A folder's value is the same in every row, so it need not be looked for.
+        self.missing = [name for name in names if file.folder_key(name) is None]
+        self.seen: dict[Path, None] = {(key,): None for key in file.folder_values}
+        self._is_sampled = False
+
+    def learn(self, data: bytes) -> None:
+        if self.missing and not self._is_sampled:
+            self._is_sampled = True
+            sample = islice(re.finditer(rb"[^\n]+", data), _SAMPLE_LINES)
+            paths = {path: None for line in sample for path in _paths_in(line[0])}
+            self.seen |= paths
+            self._match(list(paths))
+        lowered = data.lower() if self.missing else b""
+        for name in list(self.missing):
+            for line in _lines_that_may_hold(name, data, lowered):
+                self._match(list(_paths_in(line)))
+                if name in self.paths:
+                    break
+
+    def error(self, name: str) -> InputError:
+        if not self.seen:
+            return InputError(
+                f"{self.file.name} is not JSON Lines: UTF-8 text with one object on each line"
+            )
+        return no_such_column(name, list(self.seen), self.file.name)
+
+    def _match(self, paths: list[Path]) -> None:
+        for name in list(self.missing):
+            if path := find(name, paths, self.file.name):
+                self.paths[name] = path
+                self.missing.remove(name)
+
+
+def _lines_that_may_hold(name: str, data: bytes, lowered: bytes) -> Iterator[bytes]:
+    # Only the name's plain ending is sure to be spelled in the file as it is here.
+    ending = re.split(r"[^a-z0-9_-]", name.strip().lower())[-1].encode()
+    is_whole = ending and name.isascii()
+    before = rb"(?<![a-z0-9_-]%b)" % ending if is_whole else b""
+    pattern = re.compile(ending + before + rb' *"\s*:')
+    end = 0
+    while key := pattern.search(lowered, end):
+        end = data.index(b"\n", key.start()) + 1
+        yield data[data.rfind(b"\n", 0, key.start()) + 1 : end]
+
+
+def _paths_in(line: bytes) -> Iterator[Path]:
+    try:
+        return _paths_under(json.loads(line.decode("utf-8-sig", "replace")), ())
+    except (ValueError, RecursionError):
+        return iter(())
+
+
+def _paths_under(value: Any, parent: Path) -> Iterator[Path]:
+    if isinstance(value, dict) and len(parent) < _DEEPEST:
+        for key, child in value.items():
+            yield (*parent, key)
+            yield from _paths_under(child, (*parent, key))

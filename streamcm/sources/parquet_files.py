@@ -1,0 +1,76 @@
+"""Parquet, read by row groups, with text kept as dictionaries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from streamcm.sources.columns import locate, paths_of
+from streamcm.sources.locations import File
+from streamcm.sources.pieces import BATCH_ROWS, Batch, Piece, Request, even_ranges
+from streamcm.sources.streams import Stream, spooled
+from streamcm.sources.typed import typed_batches
+
+
+def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piece]:
+    assert file.size is not None
+    with file.open() as handle:
+        parquet = pq.ParquetFile(handle)
+        locate(request.columns, list(paths_of(parquet.schema_arrow)), file)
+        groups, rows = parquet.metadata.num_row_groups, parquet.metadata.num_rows
+    # Bytes say little about the work in a file that compresses well.
+    wanted = max(1, min(max(parts, 4), rows // (4 * BATCH_ROWS)))
+    pieces = []
+    for start, stop in even_ranges(0, groups, max(1, min(wanted, groups))):
+        size = file.size * (stop - start) // max(groups, 1)
+        read = partial(_read_groups, range(start, stop), size, wanted > 2 * groups)
+        pieces.append(Piece(file, request, size, read))
+    return pieces
+
+
+def read_stream(file: File, request: Request, stream: Stream) -> Iterator[Batch]:
+    with spooled(stream) as handle:
+        yield from _read(handle, None, stream.progress(), True, file, request)
+
+
+def _read_groups(
+    groups: range, size: int, use_threads: bool, file: File, request: Request
+) -> Iterator[Batch]:
+    with file.open() as handle:
+        yield from _read(handle, groups, size, use_threads, file, request)
+
+
+def _read(
+    handle: Any, groups: range | None, size: int, use_threads: bool, file: File, request: Request
+) -> Iterator[Batch]:
+    footer = pq.ParquetFile(handle)
+    metadata = footer.metadata
+    paths = locate(request.columns, list(paths_of(footer.schema_arrow)), file)
+    names = list({".".join(path) for path in paths.values()})
+    parquet = pq.ParquetFile(
+        handle,
+        metadata=metadata,
+        read_dictionary=[
+            column.path
+            for column in metadata.schema
+            if column.physical_type == "BYTE_ARRAY" and column.path in names
+        ],
+        buffer_size=1 << 20,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+    groups = range(metadata.num_row_groups) if groups is None else groups
+    counts = [metadata.row_group(group).num_rows for group in range(groups.stop)]
+    rows = sum(counts[groups.start :])
+    # One group at a time: pyarrow cannot read a nested dictionary across two.
+    batches = (
+        batch
+        for group in groups
+        for batch in parquet.iter_batches(BATCH_ROWS, [group], names, use_threads=use_threads)
+    )
+    for batch in typed_batches(file, batches, paths, partial(sum, counts[: groups.start])):
+        batch.progress = size * batch.rows // max(rows, 1)
+        yield batch
