@@ -81,7 +81,7 @@ def _nulls(column: pa.Array) -> Mask | None:
         return None
     skipped, start = divmod(column.offset, 8)
     bits = np.frombuffer(column.buffers()[0], np.uint8)[skipped:]
-    return np.unpackbits(bits, count=start + len(column), bitorder="little")[start:] == 0
+    return ~np.unpackbits(bits, count=start + len(column), bitorder="little")[start:].view(bool)
 
 
 def _either(first: Mask | None, second: Mask | None) -> Mask | None:
@@ -230,10 +230,10 @@ def _read_dictionary(reader: TimeReader, column: pa.Array, check_range: bool) ->
 
 def _spread(distinct: Times, indices: pa.Array) -> Times:
     places, missing = _values(indices, str(indices.type)), _nulls(indices)
-    micros, absent, bad = (
-        None if values is None else values.take(places, mode="clip") for values in distinct[:3]
-    )
-    missing = _either(missing, absent)
+    micros = distinct.micros.take(places, mode="clip")  # A null's index may be anything.
+    bad = None if distinct.bad is None else distinct.bad.take(places, mode="clip")
+    if distinct.missing is not None:
+        missing = _either(missing, distinct.missing.take(places, mode="clip"))
     if missing is not None:
         bad = None if bad is None else bad & ~missing
         missing = missing if missing.any() else None
@@ -267,7 +267,8 @@ def _read_text(reader: TimeReader, column: pa.Array, offset_type: Any) -> Times:
         states[missing] = kernels.BLANK
     missing, left, local = (states == s for s in (kernels.BLANK, kernels.LEFT, kernels.ZONELESS))
     if reader.zone and local.any():
-        micros[local], left[local] = to_utc(reader.zone, micros[local])
+        which = slice(None) if local.all() else local
+        micros[which], left[which] = to_utc(reader.zone, micros[which])
     rows = np.flatnonzero(left)
     bad = cause = None
     if len(rows):

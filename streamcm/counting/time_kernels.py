@@ -15,7 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcm.counting.durations import SECOND
-from streamcm.counting.time_text import AMBIGUOUS_FROM, MONTHS, NANOSECONDS, WEEKDAYS
+from streamcm.counting.time_text import (
+    AMBIGUOUS_FROM,
+    MONTHS,
+    NANOSECONDS,
+    USUAL_PATTERNS,
+    WEEKDAYS,
+)
 from streamcm.counting.time_zones import Micros
 
 if TYPE_CHECKING:
@@ -31,6 +37,7 @@ _SPACE, _PLUS, _COMMA, _DASH, _DOT, _SLASH, _COLON, _C, _T, _U, _Z = b" +,-./:CT
 _CODES = "_YymdHMSIbapfz"
 _YEAR, _SHORT_YEAR, _MONTH, _DAY, _HOUR, _MINUTE, _SECOND, _HOUR_OF_12 = range(1, 9)
 _MONTH_NAME, _WEEKDAY, _HALF, _FRACTION, _OFFSET = range(9, 14)
+_FEWEST_DIGITS = np.array([0, 4, 2, 1, 1, 1, 2, 2, 1])
 _MONTH_KEYS, _WEEKDAY_KEYS, _HALF_KEYS = (
     np.array([int.from_bytes(name[:3].encode()) for name in names])
     for names in (MONTHS, WEEKDAYS, ("am", "pm"))
@@ -48,6 +55,11 @@ def parse(reader: TimeReader, offsets: NDArray[Any], data: Bytes) -> tuple[Micro
     if reader.pattern is None:
         nanoseconds, has_unit = NANOSECONDS[reader.unit], reader.time_format is not None
         unread = _parse_iso(offsets, data, micros, states, zoneless, nanoseconds, has_unit)
+        if unread and (usual := _usual_steps(offsets, data, states)) is not None:
+            other_micros, other_states = np.empty_like(micros), np.empty_like(states)
+            _parse_pattern(offsets, data, other_micros, other_states, zoneless, usual)
+            left = states == LEFT
+            micros[left], states[left] = other_micros[left], other_states[left]
     elif (steps := _steps(reader.pattern)) is not None:
         unread = _parse_pattern(offsets, data, micros, states, zoneless, steps)
     else:
@@ -55,7 +67,20 @@ def parse(reader: TimeReader, offsets: NDArray[Any], data: Bytes) -> tuple[Micro
     return micros, states, not unread
 
 
-@lru_cache(maxsize=64)
+def _usual_steps(offsets: NDArray[Any], data: Bytes, states: Bytes) -> Micros | None:
+    """If many rows are left, the steps of a usual pattern that fits one of them."""
+    rows = np.flatnonzero(states == LEFT)
+    if len(rows) < 200 + len(states) // 100:
+        return None
+    micros, state = np.empty(1, np.int64), np.empty(1, np.uint8)
+    for row in rows[:: len(rows) // 3]:
+        for steps in map(_steps, USUAL_PATTERNS):
+            if not _parse_pattern(offsets[row : row + 2], data, micros, state, READ, steps):
+                return steps
+    return None
+
+
+@lru_cache(maxsize=256)
 def _steps(pattern: str) -> Micros | None:
     """The pattern as steps, or None if it uses something that only `strptime` knows."""
     codes = re.findall("%(.)", pattern)
@@ -210,7 +235,7 @@ def _parse_iso(
     for row in range(len(micros)):
         at, end = _trimmed(data, np.int64(offsets[row]), np.int64(offsets[row + 1]))
         mark = _byte(data, at + 4) if end - at >= 10 else 0
-        if (mark == _DASH or mark == _SLASH) and _byte(data, at + 7) == mark:
+        if mark in (_DASH, _SLASH) and _byte(data, at + 7) == mark:
             year = _pair(data, at) * 100 + _pair(data, at + 2)
             month, day = _pair(data, at + 5), _pair(data, at + 8)
             date = (year * 100 + month) * 100 + day if min(month, day) >= 0 else 0
@@ -251,7 +276,7 @@ def _by_pattern(data: Bytes, at: int, end: int, steps: Micros, zoneless: int) ->
             at += 1
         elif field <= _HOUR_OF_12:
             number, at = _digits(data, at, min(end, at + (4 if field == _YEAR else 2)))
-            is_valid = at - start >= (4 if field == _YEAR else 2 if field == _SHORT_YEAR else 1)
+            is_valid = at - start >= _FEWEST_DIGITS[field]
             year = number if field == _YEAR else year
             year = number + (2000 if number < 69 else 1900) if field == _SHORT_YEAR else year
             month = number if field == _MONTH else month

@@ -24,8 +24,8 @@ _WEEKDAY = "(?:(?:" + "|".join(f"{day[:3]}(?:{day[3:]})?" for day in WEEKDAYS) +
 _CLOCK = r"""(?:(?:[T_:]|,?\ +(?:at\ )?)(?P<H>\d\d?)
     (?::(?P<M>\d\d)(?::(?P<S>\d\d)(?:[.,](?P<f>\d+))?)?)?(?:[ \u202f]?(?P<p>[AP]M))?"""
 _COMPACT_CLOCK = r"(?:T(?P<H>\d\d)(?P<M>\d\d)(?:(?P<S>\d\d)(?:[.,](?P<f>\d+))?)?(?P<p>)"
-_ZONE = r"""(?:\ *(?P<z>Z|UTC|GMT|
-    (?:UTC|GMT)?(?P<sign>[+-])(?P<zH>\d\d)(?::?(?P<zM>[0-5]\d)(?::(?P<zS>[0-5]\d))?)?(?:\ UTC)?))?"""
+_ZONE = r"""(?:\ *(?P<z>Z|UTC|GMT|(?:UTC|GMT)?(?P<sign>[+-])
+    (?P<zH>\d\d)(?::?(?P<zM>[0-5]\d)(?::(?P<zS>[0-5]\d))?)?(?:\ UTC)?))?"""
 _NAME, _DAY = r"(?P<m>[a-z]{3,9})\.?", r"(?P<d>\d\d?)(?:st|nd|rd|th)?"
 _SPELLINGS = [
     f"{date}{clock}{_ZONE})?"
@@ -37,6 +37,28 @@ _SPELLINGS = [
     ]
 ]
 _FORMS = [re.compile(form, re.ASCII | re.IGNORECASE | re.VERBOSE) for form in _SPELLINGS]
+# The usual shapes of those spellings, by which long columns of them are parsed in bulk.
+USUAL_PATTERNS = [
+    date + clock
+    for date, marks in {
+        "%Y-%m-%d": " ",
+        "%Y/%m/%d": " ",
+        "%Y.%m.%d": " ",
+        "%d %b %Y": (" ", ", "),
+        "%d-%b-%Y": " ",
+        "%d/%b/%Y": " :",
+        "%b %d, %Y": (" ", ", "),
+        "%b %d %Y": " ",
+        "%a, %d %b %Y": " ",
+    }.items()
+    for clock in [""]
+    + [
+        mark + time + zone
+        for mark in marks
+        for time in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+        for zone in ("", " %z")
+    ]
+]
 _UNORDERED_DATE = re.compile(
     _WEEKDAY + r"\d\d?([-/.]) ?\d\d?\1 ?(\d{4}|\d\d)(?!\d)", re.ASCII | re.IGNORECASE
 )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from datetime import date, datetime, tzinfo
+import sys
+from datetime import date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from math import floor
 from typing import Any
@@ -20,12 +21,21 @@ __all__ = ["EARLIEST", "LATEST", "TimeReader", "TimeSettingError", "Times"]
 
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _from_iso = datetime.fromisoformat
+# `fromisoformat` is quick but overlooks stray characters, so it gets only text of these shapes.
+# Each says whether it ends in an offset's minutes, which that function does not check either.
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_ISO_SHAPES = {b"0000-00-00": False} | {
+    f"0000-00-00{mark}00:00{seconds}{zone}".encode(): len(zone) > 3
+    for mark in "T "
+    for seconds in ("", ":00", *(":00." + "0" * digits for digits in range(1, 10)))
+    for zone in ("", "Z", "+00", "-00", "+0000", "-0000", "+00:00", "-00:00", " +0000", " -0000")
+}
 
 
 class TimeReader:
     """Reads times under one choice of `input_tz` and `time_format`.
 
-    With `require_zone`, and no `input_tz`, a time without a zone is refused rather than read as UTC.
+    With `require_zone` and no `input_tz`, a zoneless time is refused rather than read as UTC.
     """
 
     def __init__(
@@ -45,9 +55,9 @@ class TimeReader:
             time_text.check_pattern(time_format)
         self.pattern = None if is_unit else time_format
         self.unit = time_format if time_format and is_unit else "s"
-        # Numbers between these are plainly epoch times, and need no further check.
+        # Numbers from 1e8 up to these are plainly epoch times, and need no further check.
         self._scale = NANOSECONDS[self.unit] // 1000
-        self._low = 10**8
+        self._float_high = 2.0**32 if time_format in (None, "s") else 0.0
         self._high = (
             AMBIGUOUS_FROM * SECOND // self._scale if self._scale and not self.pattern else 0
         )
@@ -56,24 +66,24 @@ class TimeReader:
         """One time, or None if it is missing. A bad value raises `InputError`."""
         kind = type(value)
         if kind is int:
-            if self._low < value < self._high:
+            if 100_000_000 < value < self._high:
                 return value * self._scale  # type: ignore[no-any-return]
             return self._number(value)
         if kind is datetime:
             moment = value
         elif kind is str:
-            # `fromisoformat` is quick but lax, so it only gets text of the expected shape.
-            if (
-                value[4:17:3] not in ("--T::", "-- ::")
-                or (len(value) > 27 and value[26] not in "+-")
-                or self.pattern
-            ):
-                return self._text(value)
             try:
-                moment = _from_iso(value)
+                has_offset = _ISO_SHAPES.get(value.encode().translate(_DIGITS_TO_ZERO))
+                is_iso = has_offset is not None and not (has_offset and value[-2] > "5")
+                moment = _from_iso(value) if is_iso and not self.pattern else None
             except ValueError:
+                moment = None
+            if moment is None:
                 return self._text(value)
         elif kind is float:
+            if 1e8 < value < self._float_high:  # `epoch`, where floats still tell microseconds.
+                nearest: int = floor(value * 1e6 + 0.5)
+                return nearest - 1 if nearest / 1e6 > value else nearest
             return self._number(value)
         else:
             return self._other(value)
@@ -100,10 +110,11 @@ class TimeReader:
         """A count of `unit` since the epoch, floored to microseconds."""
         if number != number:
             return None
-        if not -1e30 < number < 1e30:
+        if not -(10**30) < number < 10**30:
             return in_range(LATEST + 1, number)
         if self.time_format is None and not -AMBIGUOUS_FROM < number < AMBIGUOUS_FROM:
-            likely = "ms" if abs(number) < 1e14 else "us" if abs(number) < 1e17 else "ns"
+            size = abs(float(number))
+            likely = "ms" if size < 1e14 else "us" if size < 1e17 else "ns"
             raise InputError(
                 f"{_quoted(number)} is too large to be taken for seconds since 1970: give its unit "
                 f'("s", "ms", "us" or "ns"), probably time_format="{likely}" (--time-format)'
@@ -117,7 +128,7 @@ class TimeReader:
         part = (number - whole) * self._scale
         nearest = round(part)
         micros = whole * self._scale + nearest
-        # The float 0.3 lies just under 0.3, yet means it: round up only to a time that it stands for.
+        # The float 0.3 lies just under 0.3, yet means it: round up only in such a case.
         return in_range(micros - (nearest > part and float(micros) / self._scale > number), number)
 
     def ticks(self, count: int, unit: str, is_utc: bool) -> int:
@@ -127,7 +138,7 @@ class TimeReader:
             return in_range(micros, f"{count}{unit} after 1970")
         if is_utc or self.zone == "UTC":
             return micros
-        return self._place(micros, np.datetime64(micros, "us"))
+        return self._place(micros, _NAIVE_EPOCH + timedelta(microseconds=micros))
 
     def zone_needed(self, what: str) -> TimeSettingError:
         return TimeSettingError(
@@ -139,7 +150,7 @@ class TimeReader:
         if self.pattern:
             if number != number:
                 return None
-            is_whole = abs(number) < 1e27 and number % 1 == 0
+            is_whole = -(10**27) < number < 10**27 and number % 1 == 0
             return self._text(str(int(number) if is_whole else number))
         if self.time_format is None and time_text.looks_like_date(number):
             raise time_text.date_or_seconds(str(number))
@@ -171,16 +182,17 @@ class TimeReader:
         return self.one(moment)
 
     def _other(self, value: Any) -> int | None:
-        if value is None or type(value).__name__ in ("NaTType", "NAType"):
+        name = type(value).__name__
+        if name == "Timestamp" and hasattr(value, "_value"):  # From pandas, in any year and unit.
+            return self.ticks(value._value, value.unit, value.tzinfo is not None)
+        if value is None or name in ("NaTType", "NAType"):
             return None
-        if isinstance(value, datetime):  # A pandas Timestamp, whose years reach further.
-            if hasattr(value, "asm8"):
-                return self._datetime64(value.asm8, value.tzinfo is not None)
+        if isinstance(value, datetime):
             return self.one(datetime.combine(value.date(), value.timetz()))
         if isinstance(value, date):
             return self.one(datetime(value.year, value.month, value.day))
         if isinstance(value, np.datetime64):
-            return self._datetime64(value, False)
+            return self._datetime64(value)
         if isinstance(value, str):
             return self.one(str(value))
         if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 100:
@@ -193,16 +205,16 @@ class TimeReader:
             f"{shown(value)} is not a time: give a datetime, ISO 8601 text or an epoch number"
         )
 
-    def _datetime64(self, value: np.datetime64, is_utc: bool) -> int | None:
-        count = int(value.view(np.int64))
+    def _datetime64(self, value: np.datetime64) -> int | None:
+        count = int.from_bytes(value.data, sys.byteorder, signed=True)
         if count == -(2**63):
             return None
         unit, step = np.datetime_data(value.dtype)
         if unit in NANOSECONDS:
-            return self.ticks(count * step, unit, is_utc)
+            return self.ticks(count * step, unit, False)
         if not -1969 <= int(value.astype("M8[Y]").view(np.int64)) <= 8029:
             return in_range(LATEST + 1, value)  # NumPy's conversion would wrap around.
-        return self.ticks(int(value.astype("M8[us]").view(np.int64)), "us", is_utc)
+        return self.ticks(int(value.astype("M8[us]").view(np.int64)), "us", False)
 
 
 def in_range(micros: int, value: object) -> int:
