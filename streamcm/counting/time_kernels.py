@@ -42,8 +42,16 @@ _MONTH_KEYS, _WEEKDAY_KEYS, _HALF_KEYS = (
     np.array([int.from_bytes(name[:3].encode()) for name in names])
     for names in (MONTHS, WEEKDAYS, ("am", "pm"))
 )
-_MONTH_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
-_DAYS_BEFORE = np.cumsum(_MONTH_DAYS) - _MONTH_DAYS
+_MONTH_STARTS = np.arange("0000-01", "9999-02", dtype="M8[M]").astype("M8[D]").astype(np.int32)
+_DATE_SHAPE, _DATE_MARKS, _CLOCK_SHAPE, _CLOCK_MARKS, _SIXES, _TOP_HALVES = np.frombuffer(
+    b"0000-00-"
+    + b"\0\0\0\0\xff\0\0\xff"
+    + b"00:00:00"
+    + b"\0\0\xff\0\0\xff\0\0"
+    + b"\x06" * 8
+    + b"\xf0" * 8,
+    "<i8",
+).tolist()
 
 
 def parse(reader: TimeReader, offsets: NDArray[Any], data: Bytes) -> tuple[Micros, Bytes, bool]:
@@ -143,12 +151,9 @@ def _midnight(year: int, month: int, day: int) -> Any:
     """Seconds since the epoch. Years 1 and 9999 are left, as an offset may push them out."""
     if not (1 < year < 9999 and 1 <= month <= 12):
         return _NO
-    leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
-    if not 1 <= day <= _MONTH_DAYS[month] + (leap and month == 2):
-        return _NO
-    past = year - 1
-    days = past * 365 + past // 4 - past // 100 + past // 400 + _DAYS_BEFORE[month]
-    return (days + (leap and month > 2) + day - 719_163) * 86_400
+    place = np.uint64(year * 12 + month - 1)
+    days = _MONTH_STARTS[place] + day - 1
+    return days * 86_400 if day >= 1 and days < _MONTH_STARTS[place + np.uint64(1)] else _NO
 
 
 @_helper
@@ -198,6 +203,24 @@ def _epoch(data: Bytes, at: int, end: int, nanoseconds: int, has_unit: bool) -> 
 
 
 @_helper
+def _zone(data: Bytes, at: int, end: int, zoneless: int) -> tuple[int, int]:
+    """The microseconds that any zone at the end of a row adds to its time."""
+    if at == end:
+        return 0, zoneless
+    ahead = _offset(data, at + (at + 1 < end and _byte(data, at) == _SPACE), end)
+    return -ahead * SECOND, LEFT if ahead == _NO else READ
+
+
+@_helper
+def _after_seconds(data: Bytes, at: int, end: int, zoneless: int) -> tuple[int, int]:
+    part = 0
+    if at < end and (_byte(data, at) == _DOT or _byte(data, at) == _COMMA):
+        part, at = _fraction(data, at + 1, end)
+    shift, state = _zone(data, at, end, zoneless)
+    return part + shift, LEFT if part < 0 else state
+
+
+@_helper
 def _after_date(data: Bytes, at: int, end: int, zoneless: int) -> tuple[int, int]:
     """What follows a date, as microseconds after its midnight."""
     if at == end:
@@ -205,20 +228,39 @@ def _after_date(data: Bytes, at: int, end: int, zoneless: int) -> tuple[int, int
     mark = _byte(data, at)
     if end - at < 6 or (mark != _T and mark != _SPACE) or _byte(data, at + 3) != _COLON:
         return 0, LEFT
-    hour, minute, second, part = _pair(data, at + 1), _pair(data, at + 4), 0, 0
-    at += 6
-    if end - at >= 3 and _byte(data, at) == _COLON:
-        second = _pair(data, at + 1)
-        at += 3
-        if at < end and (_byte(data, at) == _DOT or _byte(data, at) == _COMMA):
-            part, at = _fraction(data, at + 1, end)
-    seconds = _clock(hour, minute, second)
-    if seconds == _NO or part < 0:
-        return 0, LEFT
-    if at == end:
-        return seconds * SECOND + part, zoneless
-    ahead = _offset(data, at + (_byte(data, at) == _SPACE), end)
-    return (seconds - ahead) * SECOND + part, LEFT if ahead == _NO else READ
+    has_seconds = end - at >= 9 and _byte(data, at + 6) == _COLON
+    second = _pair(data, at + 7) if has_seconds else 0
+    seconds = _clock(_pair(data, at + 1), _pair(data, at + 4), second)
+    if has_seconds:
+        value, state = _after_seconds(data, at + 9, end, zoneless)
+    else:
+        value, state = _zone(data, at + 6, end, zoneless)
+    return seconds * SECOND + value, LEFT if seconds == _NO else state
+
+
+@_helper
+def _word(data: Bytes, at: int) -> Any:
+    """Eight bytes as a little-endian number, which compiles to one load."""
+    word = 0
+    for place in range(8):
+        word |= _byte(data, at + place) << 8 * place
+    return word
+
+
+@_helper
+def _full_iso(data: Bytes, at: int) -> Any:
+    """The seconds of 0000-00-00T00:00:00, checking and converting eight characters at a time."""
+    date, clock = _word(data, at) ^ _DATE_SHAPE, _word(data, at + 11) ^ _CLOCK_SHAPE
+    # Now a mark is 0 and a digit is its value; adding 6 carries anything above 9 into the top half.
+    stray = (date | clock | (date + _SIXES) | (clock + _SIXES)) & _TOP_HALVES
+    stray |= (date & _DATE_MARKS) | (clock & _CLOCK_MARKS)
+    if stray or (_byte(data, at + 10) != _T and _byte(data, at + 10) != _SPACE):
+        return _NO
+    date, clock = date * 10 + (date >> 8), clock * 10 + (clock >> 8)  # Each byte: two digits.
+    year = (date & 255) * 100 + (date >> 16 & 255)
+    midnight = _midnight(year, date >> 40 & 255, _pair(data, at + 8))
+    seconds = _clock(clock & 255, clock >> 24 & 255, clock >> 48 & 255)
+    return _NO if midnight == _NO or seconds == _NO else midnight + seconds
 
 
 @_kernel
@@ -231,16 +273,21 @@ def _parse_iso(
     nanoseconds: int,
     has_unit: bool,
 ) -> int:
-    unread, known_date, midnight = 0, _NO, _NO
+    unread = 0
     for row in range(len(micros)):
-        at, end = _trimmed(data, np.int64(offsets[row]), np.int64(offsets[row + 1]))
+        at, end = np.int64(offsets[row]), np.int64(offsets[row + 1])
+        seconds = _full_iso(data, at) if end - at >= 19 else _NO
+        if seconds != _NO:
+            value, state = _after_seconds(data, at + 19, end, zoneless)
+            if state != LEFT:
+                micros[row], states[row] = seconds * SECOND + value, state
+                unread |= state
+                continue
+        at, end = _trimmed(data, at, end)
         mark = _byte(data, at + 4) if end - at >= 10 else 0
         if mark in (_DASH, _SLASH) and _byte(data, at + 7) == mark:
             year = _pair(data, at) * 100 + _pair(data, at + 2)
-            month, day = _pair(data, at + 5), _pair(data, at + 8)
-            date = (year * 100 + month) * 100 + day if min(month, day) >= 0 else 0
-            if date != known_date:  # Neighbouring rows mostly share their date.
-                known_date, midnight = date, _midnight(year, month, day)
+            midnight = _midnight(year, _pair(data, at + 5), _pair(data, at + 8))
             value, state = _after_date(data, at + 10, end, zoneless)
             value, state = value + midnight * SECOND, LEFT if midnight == _NO else state
         elif at == end:

@@ -74,6 +74,8 @@ def _changes(zone: str, local: Micros) -> tuple[Micros, Micros, Micros]:
     else:
         distinct, places = np.unique(days, return_inverse=True)
     at, before, after = np.array([change_near(zone, day) for day in distinct.tolist()]).T
+    if (before == before[0]).all() and (after == before[0]).all():
+        return at[:1], before[:1], after[:1]  # One offset serves every row.
     return at.take(places), before.take(places), after.take(places)
 
 
