@@ -94,18 +94,23 @@ class _Parser:
         if unfinished is not None:
             yield self._sort_and_parse(unfinished, is_last=True)[0]
 
-    def parse(self, data: bytes, *, check_utf8: bool = True) -> dict[int, pa.Array]:
+    def parse(
+        self, data: bytes, *, check_utf8: bool = True, use_threads: bool = False
+    ) -> dict[int, pa.Array]:
         if not data:
             return {position: text_array("").slice(0, 0) for position in self.positions}
         wanted = [str(position) for position in self.positions]
+        buffer, block_size = lines.parser_input(data, use_threads=use_threads)
         table = csv.read_csv(
-            pa.py_buffer(data),
+            buffer,
             csv.ReadOptions(
                 column_names=[str(position) for position in range(len(self.header.names))],
-                use_threads=self.use_threads,
-                block_size=len(data) + 1,
+                use_threads=use_threads,
+                block_size=block_size,
             ),
-            csv.ParseOptions(delimiter=self.header.separator.decode(), newlines_in_values=True),
+            csv.ParseOptions(
+                delimiter=self.header.separator.decode(), newlines_in_values=not use_threads
+            ),
             csv.ConvertOptions(
                 include_columns=wanted,
                 column_types=dict.fromkeys(wanted, pa.string()),
@@ -116,12 +121,13 @@ class _Parser:
 
     def _parse_plain(self, data: bytes) -> dict[int, pa.Array] | None:
         """The columns, if each line is simply a row."""
+        is_quoted = b'"' in data
         try:
-            columns = self.parse(data)
+            columns = self.parse(data, use_threads=self.use_threads and not is_quoted)
         except pa.ArrowInvalid:
             return None
         last = columns[self.positions[-1]]
-        if b'"' in data:
+        if is_quoted:
             last_line = data.rfind(self.header.newline, 0, -1) + 1
             if len(last) != lines.count(data, self.header.newline):
                 return None

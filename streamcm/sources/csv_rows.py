@@ -18,8 +18,9 @@ from streamcm.sources.locations import File
 
 LONGEST_QUOTE = 4 << 20
 
-_END = rb"(?:\r*\n|\r)"
+_END = rb"(?:\r?\r?\n|\r)"
 _INSIDE_QUOTES = rb'[^"]*+(?:""[^"]*+)*+'
+_TO_LONE_QUOTE = re.compile(_INSIDE_QUOTES + b'".', re.DOTALL)
 _LINE = re.compile(rb"[^\r\n]*+" + _END)
 
 
@@ -105,7 +106,7 @@ def row_start(
         for size in (1 << 12, 1 << 16, LONGEST_QUOTE):
             ahead = handle.read_at(size, offset)
             quote = ahead.find(b'"')
-            if quote >= 0 and re.compile(_INSIDE_QUOTES + b'".', re.DOTALL).match(ahead, quote):
+            if quote >= 0 and _TO_LONE_QUOTE.match(ahead, quote):
                 break
         closed = closing.match(ahead, quote) if quote >= 0 else None
         if closed is None:

@@ -22,37 +22,36 @@ class Keys:
     def __init__(self, file: File, names: Iterable[str]) -> None:
         self.file = file
         self.paths: dict[str, Path] = {}
-        # A folder's value is the same in every row, so it need not be looked for.
-        self.missing = [name for name in names if file.folder_key(name) is None]
-        self.seen: dict[Path, None] = {(key,): None for key in file.folder_values}
-        self._is_sampled = False
+        self._names = list(names)
+        # What a folder supplies is looked for in the first rows only.
+        self.missing = [name for name in self._names if file.folder_key(name) is None]
+        self._first_paths: list[Path] = []
 
     def learn(self, data: bytes) -> None:
-        if self.missing and not self._is_sampled:
-            self._is_sampled = True
+        if not self._first_paths:
             sample = islice(re.finditer(rb"[^\n]+", data), _SAMPLE_LINES)
-            paths = {path: None for line in sample for path in _paths_in(line[0])}
-            self.seen |= paths
-            self._match(list(paths))
+            self._first_paths = list({path: 0 for line in sample for path in _paths_in(line[0])})
+            self._match(self._first_paths, self._names)
         lowered = data.lower() if self.missing else b""
         for name in list(self.missing):
             for line in _lines_that_may_hold(name, data, lowered):
-                self._match(list(_paths_in(line)))
+                self._match(list(_paths_in(line)), [name])
                 if name in self.paths:
                     break
 
     def error(self, name: str) -> InputError:
-        if not self.seen:
+        if not self._first_paths:
             return InputError(
                 f"{self.file.name} is not JSON Lines: UTF-8 text with one object on each line"
             )
-        return no_such_column(name, list(self.seen), self.file.name)
+        keys = [(key,) for key in self.file.folder_values]
+        return no_such_column(name, [*self._first_paths, *keys], self.file.name)
 
-    def _match(self, paths: list[Path]) -> None:
-        for name in list(self.missing):
-            if path := find(name, paths, self.file.name):
+    def _match(self, paths: list[Path], names: list[str]) -> None:
+        for name in names:
+            if name not in self.paths and (path := find(name, paths, self.file.name)):
                 self.paths[name] = path
-                self.missing.remove(name)
+        self.missing = [name for name in self.missing if name not in self.paths]
 
 
 def _lines_that_may_hold(name: str, data: bytes, lowered: bytes) -> Iterator[bytes]:

@@ -14,9 +14,10 @@ from streamcm.errors import InputError
 from streamcm.sources.locations import File
 from streamcm.sources.streams import Stream
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20  # larger blocks fall out of the cache, and parse more slowly
 LONGEST_LINE = 64 << 20
-_PROBE_BYTES = 1 << 16
+_PROBE_BYTES = 1 << 12
+_THREAD_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,16 @@ def line_start(file: File, handle: pa.NativeFile, offset: int, newline: bytes) -
         if position - offset > LONGEST_LINE:
             _check_length(file, position - offset, _lines_before(file, offset, newline))
     return file.size
+
+
+def parser_input(data: bytes, *, use_threads: bool) -> tuple[pa.Buffer, int]:
+    """The buffer for one of pyarrow's parsers, and the block size to parse it with."""
+    if not use_threads:
+        return pa.py_buffer(data), len(data) + 1
+    # Arrow's threads abort the process if they release Python's memory while it is exiting.
+    copy = pa.allocate_buffer(len(data))
+    pa.FixedSizeBufferWriter(copy).write(data)
+    return copy, _THREAD_BYTES
 
 
 def not_utf8(where: str) -> InputError:

@@ -97,15 +97,13 @@ def _expand(source: str, filesystem: fs.FileSystem | None) -> list[tuple[object,
     if not found:
         raise InputError(f"no file matches {_printable(public) or 'an empty name'}")
 
-    # Names keep the user's spelling of the part before the first wildcard.
-    spelled, resolved = _fixed_part(public.rstrip("/")), _fixed_part(path.rstrip("/"))
     is_local = isinstance(filesystem, fs.LocalFileSystem)
     host = public.split("/")[:3] if is_uri else []
     return [
         (
             os.path.realpath(entry.path) if is_local else (*host, entry.path),
             File(
-                _printable(spelled + entry.path.removeprefix(resolved)),
+                _printable(_respelled(entry.path, path, public)),
                 entry.path,
                 filesystem,
                 entry.size,
@@ -116,8 +114,13 @@ def _expand(source: str, filesystem: fs.FileSystem | None) -> list[tuple[object,
     ]
 
 
-def _fixed_part(pattern: str) -> str:
-    return _WILDCARD.split(pattern)[0]
+def _respelled(found: str, pattern: str, source: str) -> str:
+    """A path that was found, starting as the user's source does: relative, or with its scheme."""
+    given, resolved = source.rstrip("/").split("/"), pattern.rstrip("/").split("/")
+    while given and resolved and given[-1] == resolved[-1]:
+        del given[-1], resolved[-1]
+    rest = found.split("/")[len(resolved) :]
+    return "/".join(given + rest)
 
 
 def _is_pipe(path: str) -> bool:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamcm.errors import InputError
 from streamcm.sources.columns import locate, paths_of
 from streamcm.sources.locations import File
 from streamcm.sources.pieces import BATCH_ROWS, Batch, Piece, Request, even_ranges
@@ -22,7 +25,7 @@ def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piec
         locate(request.columns, list(paths_of(parquet.schema_arrow)), file)
         groups, rows = parquet.metadata.num_row_groups, parquet.metadata.num_rows
     # Bytes say little about the work in a file that compresses well.
-    wanted = max(1, min(max(parts, 4), rows // (4 * BATCH_ROWS)))
+    wanted = max(1, min(max(parts, 4 * (os.cpu_count() or 1)), rows // (4 * BATCH_ROWS)))
     pieces = []
     for start, stop in even_ranges(0, groups, max(1, min(wanted, groups))):
         size = file.size * (stop - start) // max(groups, 1)
@@ -33,7 +36,7 @@ def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piec
 
 def read_stream(file: File, request: Request, stream: Stream) -> Iterator[Batch]:
     with spooled(stream) as handle:
-        yield from _read(handle, None, stream.progress(), True, file, request)
+        yield from _read(handle, None, stream.progress(), False, file, request)
 
 
 def _read_groups(
@@ -48,23 +51,19 @@ def _read(
 ) -> Iterator[Batch]:
     footer = pq.ParquetFile(handle)
     metadata = footer.metadata
+    groups = range(metadata.num_row_groups) if groups is None else groups
     paths = locate(request.columns, list(paths_of(footer.schema_arrow)), file)
     names = list({".".join(path) for path in paths.values()})
     parquet = pq.ParquetFile(
         handle,
         metadata=metadata,
-        read_dictionary=[
-            column.path
-            for column in metadata.schema
-            if column.physical_type == "BYTE_ARRAY" and column.path in names
-        ],
+        read_dictionary=_dictionary_columns(metadata, groups, names),
         buffer_size=1 << 20,
         pre_buffer=False,
         page_checksum_verification=True,
     )
-    groups = range(metadata.num_row_groups) if groups is None else groups
     counts = [metadata.row_group(group).num_rows for group in range(groups.stop)]
-    rows = sum(counts[groups.start :])
+    unread = rows = sum(counts[groups.start :])
     # One group at a time: pyarrow cannot read a nested dictionary across two.
     batches = (
         batch
@@ -73,4 +72,25 @@ def _read(
     )
     for batch in typed_batches(file, batches, paths, partial(sum, counts[: groups.start])):
         batch.progress = size * batch.rows // max(rows, 1)
+        for name, column in batch.columns.items():
+            if column.type in (pa.string(), pa.large_string(), pa.string_view()):
+                batch.columns[name] = column.dictionary_encode()
+        unread -= batch.rows
         yield batch
+    if unread:
+        raise InputError(f"{file.name} is damaged: its rows do not number what its footer says")
+
+
+def _dictionary_columns(metadata: pq.FileMetaData, groups: range, names: list[str]) -> list[str]:
+    """The text columns, except those in a delta encoding, which pyarrow cannot read that way."""
+    return [
+        column.path
+        for index, column in enumerate(metadata.schema)
+        if column.physical_type == "BYTE_ARRAY"
+        and column.path in names
+        and not any(
+            encoding.startswith("DELTA")
+            for group in groups
+            for encoding in metadata.row_group(group).column(index).encodings
+        )
+    ]
