@@ -22,7 +22,7 @@ def folded(name: str) -> str:
 
 def find(name: str, paths: Sequence[Path], where: str) -> Path | None:
     """The path that `name` means: exactly, else as a dotted path, else ignoring case and spaces."""
-    matches = (
+    matches: list[Path] = (
         [path for path in paths if path == (name,)]
         or [path for path in paths if ".".join(path) == name]
         or [path for path in paths if folded(".".join(path)) == folded(name)]

@@ -51,7 +51,7 @@ def _read_start(file: File, request: Request, stream: Stream) -> tuple[Header, M
     sample = stream.peek(_SAMPLE_BYTES)
     sample = sample[: sample.rfind(header.newline) + 1]
     good = parser.rows.sort(sample, is_last=False).good
-    columns = parser.parse(b"".join(sample[start:stop] for start, stop in good), check_utf8=False)
+    columns = parser.parse(parser.rows.joined(sample, good), check_utf8=False)
     marks = {name: decimal_marks(columns[header.positions[name]]) for name in numbers}
     everywhere = frozenset().union(*marks.values())
     return header, {name: own or everywhere for name, own in marks.items()}
@@ -122,6 +122,8 @@ class _Parser:
     def _parse_plain(self, data: bytes) -> dict[int, pa.Array] | None:
         """The columns, if each line is simply a row."""
         is_quoted = b'"' in data
+        if is_quoted and self.rows.may_be_padded(data):
+            return None
         try:
             columns = self.parse(data, use_threads=self.use_threads and not is_quoted)
         except pa.ArrowInvalid:
@@ -144,7 +146,7 @@ class _Parser:
             offset, cause = sorting.malformed[0]
             raise InputError(f"{block.place(offset)}: {cause}")
         try:
-            columns = self.parse(b"".join(block.data[start:stop] for start, stop in sorting.good))
+            columns = self.parse(self.rows.joined(block.data, sorting.good))
         except pa.ArrowInvalid:
             try:
                 block.data.decode()

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 
 from streamcm.sources.lines import line_start
@@ -37,10 +38,9 @@ class Rows:
     def __init__(self, separator: bytes, width: int = 1, header: bytes = b"") -> None:
         self.width = width
         sep = re.escape(separator)
-        value = (
-            rb'(?>(?!")[^%b\r\n]*+|"%b"(?=[%b\r\n])|"[^"\r\n]*+(?:""[^"\r\n]*+)*+"[^%b\r\n]*+)'
-            % (sep, _INSIDE_QUOTES, sep, sep)
-        )
+        plain, spanning = rb"[^%b\r\n]*+" % sep, rb'"%b"(?=[%b\r\n])' % (_INSIDE_QUOTES, sep)
+        on_one_line = rb'"[^"\r\n]*+(?:""[^"\r\n]*+)*+"' + plain
+        value = rb'(?>(?! *")%b| *+(?:%b|%b))' % (plain, spanning, on_one_line)
         blank = rb'(?:[ \t]*+(?:"")?%b)*+[ \t\x1a]*+(?:"")?' % sep
         if separator == b"\t":
             blank = rb'(?:[ \t\x1a]|(?<!")""(?!"))*+'
@@ -49,7 +49,9 @@ class Rows:
         good = rb"(?!%b)%b(?:%b%b){%d}%b" % (ignored, value, sep, value, width - 1, _END)
         self._value = re.compile(rb"(%b)(?:%b|%b)" % (value, sep, _END))
         self._any = re.compile(rb"%b(?:%b%b)*+%b" % (value, sep, value, _END))
-        self._unfinished = re.compile(rb'(?:%b%b)*+"%b\Z' % (value, sep, _INSIDE_QUOTES))
+        self._unfinished = re.compile(rb'(?:%b%b)*+ *"%b\Z' % (value, sep, _INSIDE_QUOTES))
+        self._padding = re.compile(rb'(?<![^%b\r\n]) +"' % sep)
+        self._quoted = re.compile(rb'(?<![^%b\r\n]) *+("%b")' % (sep, _INSIDE_QUOTES))
         self._ignored = re.compile(ignored)
         self._good = re.compile(good)
         self._good_run = re.compile(rb"(?:%b)++" % good)
@@ -61,8 +63,20 @@ class Rows:
     def values(self, row: bytes) -> list[bytes]:
         return [
             value[1:-1].replace(b'""', b'"') if value[:1] == value[-1:] == b'"' else value
-            for value in self._value.findall(row)
+            for value in self._value.findall(self.unpadded(row))
         ]
+
+    def may_be_padded(self, data: bytes) -> bool:
+        """Whether spaces may come before an opening quote, which pyarrow would then keep."""
+        text = np.frombuffer(data, np.uint8)
+        has_pair = ((text[:-1] == ord(" ")) & (text[1:] == ord('"'))).any()
+        return bool(has_pair and self._padding.search(data))
+
+    def unpadded(self, rows: bytes) -> bytes:
+        return self._quoted.sub(rb"\1", rows) if self.may_be_padded(rows) else rows
+
+    def joined(self, data: bytes, spans: list[tuple[int, int]]) -> bytes:
+        return self.unpadded(b"".join(data[start:stop] for start, stop in spans))
 
     def starts(self, data: bytes, spans: list[tuple[int, int]]) -> Iterator[int]:
         for start, stop in spans:

@@ -63,7 +63,8 @@ def check_names(files: Sequence[File], names: Sequence[str]) -> None:
 def _read_range(start: int, stop: int, file: File, request: Request) -> Iterator[Batch]:
     with file.open() as handle:
         start, stop = (lines.line_start(file, handle, edge, b"\n") for edge in (start, stop))
-        blocks = lines.range_blocks(file, handle, start, stop, b"\n")
+        # Keys make the rows long, so it takes more bytes to fill a batch.
+        blocks = lines.range_blocks(file, handle, start, stop, b"\n", scale=3)
         parser = _Parser(file, request, use_threads=False)
         # Every piece matches the names against the same first rows.
         parser.keys.learn(_whole_lines(handle.read_at(_FEW_BYTES, 0)))
@@ -79,6 +80,7 @@ class _Parser:
         self.request, self.use_threads = request, use_threads
         self.keys = Keys(file, request.columns)
         self.types: Types = {}
+        self.is_mixed = False  # whether halving is hopeless, as types change from row to row
 
     def batches(self, blocks: Iterable[Block]) -> Iterator[Batch]:
         for block in blocks:
@@ -98,7 +100,7 @@ class _Parser:
         except pa.ArrowInvalid:
             middle = block.data.find(b"\n", (start + stop) // 2, stop - 1) + 1
             middle = middle or block.data.rfind(b"\n", start, stop - 1) + 1
-            if stop - start > _FEW_BYTES and middle:
+            if stop - start > _FEW_BYTES * (32 if self.is_mixed else 1) and middle:
                 yield from self._halves(block, start, middle)
                 yield from self._halves(block, middle, stop)
             else:
@@ -115,6 +117,8 @@ class _Parser:
                 sorts.setdefault(sort, []).append((line.start(), values))
             except (ValueError, RecursionError) as error:
                 skipped += self._refuse(block, line.start(), error)
+        kinds = (set(column) - {pa.null()} for column in zip(*sorts, strict=True))
+        self.is_mixed = any(len(k) > 1 and k != {pa.int64(), pa.float64()} for k in kinds)
         pending = [(dict(zip(self.types, sort, strict=True)), rows) for sort, rows in sorts.items()]
         for types, rows in pending:
             try:

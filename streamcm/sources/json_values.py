@@ -18,7 +18,7 @@ from streamcm.sources.lines import parser_input
 
 Types = dict[Path, pa.DataType]
 
-_BLOCK_BYTES = 900_000  # pyarrow slows down past a megabyte, and refuses a line that long
+_BLOCK_BYTES = 1 << 19  # pyarrow slows down past a megabyte
 _SCAN_BYTES = 1 << 18
 _ONE_OBJECT = "each line must hold one JSON object"
 _NULL = pa.null()

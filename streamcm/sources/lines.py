@@ -62,14 +62,15 @@ def stream_blocks(file: File, stream: Stream, newline: bytes, lines: int = 0) ->
 
 
 def range_blocks(
-    file: File, handle: pa.NativeFile, start: int, stop: int, newline: bytes
+    file: File, handle: pa.NativeFile, start: int, stop: int, newline: bytes, scale: int = 1
 ) -> Iterator[Block]:
     """The lines from `start` to `stop`, which are both at the start of a line or the file's end."""
+    size = BLOCK_BYTES * scale
     while start < stop:
         # Finding the end first saves copying the block to trim it.
         end = stop
-        if stop - start > BLOCK_BYTES * 3 // 2:
-            end = min(stop, line_start(file, handle, start + BLOCK_BYTES, newline))
+        if stop - start > size * 3 // 2:
+            end = min(stop, line_start(file, handle, start + size, newline))
         data = handle.read_at(end - start, start)
         if len(data) < end - start:
             raise InputError(f"{file.name} became shorter while it was being read")

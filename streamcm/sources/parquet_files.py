@@ -62,8 +62,8 @@ def _read(
         pre_buffer=False,
         page_checksum_verification=True,
     )
-    counts = [metadata.row_group(group).num_rows for group in range(groups.stop)]
-    unread = rows = sum(counts[groups.start :])
+    counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    unread = rows = sum(counts[groups.start : groups.stop])
     # One group at a time: pyarrow cannot read a nested dictionary across two.
     batches = (
         batch
@@ -77,7 +77,7 @@ def _read(
                 batch.columns[name] = column.dictionary_encode()
         unread -= batch.rows
         yield batch
-    if unread:
+    if unread or sum(counts) != metadata.num_rows:
         raise InputError(f"{file.name} is damaged: its rows do not number what its footer says")
 
 

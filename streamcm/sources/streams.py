@@ -18,6 +18,7 @@ from streamcm.sources.locations import File
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
+_LARGEST_READ = 16 << 20
 _CODECS = {
     "gzip": rb"\x1f\x8b",
     "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
@@ -50,8 +51,12 @@ class Peekable(io.RawIOBase):
         return True
 
     def peek(self, size: int) -> bytes:
-        while len(self._ahead) < size and (more := self._stream.read(size - len(self._ahead))):
-            self._ahead += more
+        parts, held = [self._ahead] if self._ahead else [], len(self._ahead)
+        # A damaged file can ask for any size, so memory is taken only as bytes arrive.
+        while held < size and (more := self._stream.read(min(size - held, _LARGEST_READ))):
+            parts.append(more)
+            held += len(more)
+        self._ahead = b"".join(parts)
         return self._ahead[:size]
 
     def read(self, size: int = -1) -> bytes:

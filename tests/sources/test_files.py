@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
@@ -217,6 +218,8 @@ class TestCsv:
             "t\tx\tp\r007\t\tNA\r\t\t\r1.10\t\tTRUE\r",
             "t|p\n007|NA\n   \n | \n1.10|TRUE\n",
             'A "title, with; marks\n\nT, P \n"007","NA"\n"",""\n1.10,TRUE\n',
+            '"t", "x", "p"\n"007", "a, b", "NA"\n1.10, , "TRUE"\n',
+            't,p\n "007", "NA"\n1.10,TRUE\n',
             "sep=:\nt:p\n007:NA\n1.10:TRUE\n",
             't,"a\nnote",p\n007,"one\n""two"",",NA\n1.10,5" wide,TRUE\n',
             "t,p\n007,NA\nt,p\n1.10,TRUE\n",
@@ -234,7 +237,7 @@ class TestCsv:
     @pytest.mark.parametrize("pack", [bytes, gzip.compress])
     def test_any_cut_agrees_with_the_csv_module(self, save, tiny_pieces, seed, pack):
         rng = random.Random(seed)
-        bits = rng.sample(["a", "é", ",", '"', "\n", "\r\n", '","', "b,c\n", ""], 4)
+        bits = rng.sample(["a", "é", ",", '"', "\n", "\r\n", '","', "b,c\n", ', "'], 4)
         rows = [
             ("".join(rng.choices(bits, k=rng.randrange(9))), f"{rng.choice(bits)}{row}")
             for row in range(60)
@@ -401,3 +404,18 @@ class TestParquetAndArrow:
         damaged = data.replace(b"M\0\0\0N\0\0\0", b"M\0\0\x7fN\0\0\0")
         with pytest.raises(InputError, match="damaged"):
             read(save("a.arrow", damaged), ["t"])
+
+
+@pytest.mark.parametrize(
+    "name", ["hpc_cv.csv", "senate_election_night.csv", "audioset_multilabel.jsonl"]
+)
+def test_real_files_agree_with_the_standard_library(monkeypatch, name):
+    path = Path(__file__).parents[3] / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip("the real predictions are not beside this repository")
+    monkeypatch.setattr(files, "SMALLEST_PIECE", 50_000)
+    with path.open(newline="", encoding="utf-8") as text:
+        rows = list(csv.DictReader(text) if name.endswith("csv") else map(json.loads, text))
+    found = batches(path, list(rows[0]))
+    values = sorted(rows_of(found, list(rows[0])), key=repr)
+    assert values == sorted((tuple(row.values()) for row in rows), key=repr)
