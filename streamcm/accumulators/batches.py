@@ -1,0 +1,166 @@
+"""How a batch of labels gets into the counts of a confusion matrix."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from streamcm.accumulators.matrix_counts import MatrixCounts
+from streamcm.counting.columns import Column, as_column, check_lengths, is_scalar
+from streamcm.counting.encoder import Encoder
+from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.integer_pairs import COUNTABLE, IntegerPairs, span_of
+from streamcm.counting.labels import as_label
+from streamcm.counting.numbers import as_weight, as_weights
+from streamcm.counting.vocabulary import IGNORED, MISSING, MOST_CLASSES
+from streamcm.errors import InputError, RowError
+from streamcm.metrics.margins import Array
+
+MISSING_HINT = "a missing value is never a class; missing='skip' leaves such events out"
+
+
+class Batches:
+    """Not thread-safe: its owner holds the lock."""
+
+    def __init__(self, counts: MatrixCounts) -> None:
+        self._counts = counts
+        self._encoders = Encoder(self.true_code), Encoder(self.predicted_code)
+        # Any pair that fits these counters is acceptable, so it needs no other check.
+        self.pairs: IntegerPairs | None = None
+        self._integers_seen = 0
+
+    def true_code(self, value: Any) -> int:
+        code = self.predicted_code(value)
+        return IGNORED if code in self._counts.ignored else code
+
+    def predicted_code(self, value: Any) -> int:
+        label, counts = as_label(value), self._counts
+        if label is None:
+            return MISSING
+        if not counts.rules.allows(label):
+            counts.classes.check_kind(label)
+            raise InputError(counts.rules.undeclared(label))
+        return counts.classes.code(label)
+
+    def codes(self, y_true: Any, y_pred: Any) -> tuple[int, int]:
+        """One event's codes."""
+        return self._encoders[0].one(y_true, "y_true"), self._encoders[1].one(y_pred, "y_pred")
+
+    def forget_classes_after(self, known: int) -> None:
+        if len(self._counts.classes) > known:
+            self._counts.classes.truncate(known)
+            for encoder in self._encoders:
+                encoder.forget()
+
+    def add(self, y_true: Any, y_pred: Any, w: Any, t: Any) -> None:
+        columns = {"y_true": as_column(y_true, "y_true"), "y_pred": as_column(y_pred, "y_pred")}
+        true, predicted = columns.values()
+        if w is not None and not is_scalar(w):
+            columns["w"] = as_column(w, "w")
+        rows = check_lengths(columns)
+        if w is None:
+            if not rows or (t is None and self._add_integers(true, predicted)):
+                return
+            weights = None
+        else:
+            weights = (
+                as_weights(columns["w"], "w") if "w" in columns else np.full(rows, as_weight(w))
+            )
+            if (weights == 1).all():
+                weights = None
+        self._add_any(true, predicted, weights, t)
+
+    def settle(self) -> None:
+        """Sort the pairs that were counted by value into their classes."""
+        pairs, counts = self.pairs, self._counts
+        self.pairs = None
+        if pairs is None or not pairs.events:
+            return
+        block, events = pairs.block, pairs.events
+        for value in counts.rules.ignore:
+            if 0 <= value - pairs.low < len(block):
+                counts.left_out["ignored"] += (ignored := int(block[value - pairs.low].sum()))
+                block[value - pairs.low] = 0
+                events -= ignored
+        used = np.flatnonzero(block.any(axis=0) | block.any(axis=1))
+        codes = np.array([counts.classes.code(pairs.low + i) for i in used.tolist()], np.int32)
+        counts.reserve()
+        if len(used) < len(block):
+            block = block[np.ix_(used, used)]
+        counts.ledger.cells.add_block(codes, codes, block, events)
+        counts.ledger.n += events
+
+    def _add_integers(self, true: Column, predicted: Column) -> bool:
+        counts = self._counts
+        if counts.ledger.window is not None or counts.ledger.cells.keeps_totals_for(len(true)):
+            return False
+        if not all(isinstance(c, np.ndarray) and c.dtype in COUNTABLE for c in (true, predicted)):
+            return False
+        if self.pairs is not None and self.pairs.add(true, predicted):
+            return True
+        values = counts.classes.values
+        if (values and isinstance(values[0], str)) or len(values) > MOST_CLASSES // 2:
+            return False
+        self._integers_seen += len(true)
+        spans = [self.pairs.span] if self.pairs else []
+        # A sample nearly always finds the range of a large batch, and saves a pass over it.
+        for sampled in (True, False):
+            spans += [span_of(true, sampled=sampled), span_of(predicted, sampled=sampled)]
+            pairs = IntegerPairs.around(spans, self._integers_seen)
+            if pairs is None:
+                return False
+            low, high = pairs.span
+            checked = counts.rules.labels is None or all(
+                map(counts.rules.allows, range(low, high + 1))
+            )
+            if not pairs.add(true, predicted):
+                continue
+            if not checked and not self._all_declared(pairs):
+                return False
+            self.settle()
+            counts.classes.code(int(true[0]))  # from now on, text is refused
+            counts.reserve()
+            self.pairs = pairs
+            if not checked:
+                self.settle()
+            return True
+        return False
+
+    def _all_declared(self, pairs: IntegerPairs) -> bool:
+        used = np.flatnonzero(pairs.block.any(axis=0) | pairs.block.any(axis=1))
+        return all(self._counts.rules.allows(pairs.low + i) for i in used.tolist())
+
+    def _add_any(self, true: Column, predicted: Column, weights: Array | None, t: Any) -> None:
+        counts, known = self._counts, len(self._counts.classes)
+        codes = np.empty((2, len(true)), np.int32)
+        try:
+            lowest = self._encode(true, predicted, codes)
+            left_out = self._left_out(codes) if lowest < 0 else {}
+            counts.reserve()
+            counts.ledger.add_events(Entries(codes, None, weight_sums(weights)), t)
+        except BaseException:
+            counts.classes.truncate(known)
+            for encoder in self._encoders:
+                encoder.forget()
+            raise
+        if left_out:
+            counts.left_out.update(left_out)
+
+    def _encode(self, true: Column, predicted: Column, codes: Array) -> int:
+        lowest = 0
+        for encoder, column, out, name in zip(
+            self._encoders, (true, predicted), codes, ("y_true", "y_pred"), strict=True
+        ):
+            lowest = min(lowest, encoder.encode(column, out))
+            if error := encoder.refusal(out, name):
+                raise error
+        return lowest
+
+    def _left_out(self, codes: Array) -> dict[str, int]:
+        ignored = codes[0] == IGNORED
+        missing = (codes == MISSING).any(axis=0) & ~ignored
+        if missing.any() and self._counts.rules.missing == "raise":
+            row = int(missing.argmax())
+            raise RowError(MISSING_HINT, row, "y_true" if codes[0, row] == MISSING else "y_pred")
+        return {"ignored": int(ignored.sum()), "missing": int(missing.sum())}

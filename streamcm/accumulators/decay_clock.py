@@ -1,0 +1,99 @@
+"""Where a decaying stream stands, in events or in microseconds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from streamcm.accumulators.windows import Decay
+from streamcm.counting.columns import as_column, check_lengths, is_scalar
+from streamcm.counting.durations import microseconds
+from streamcm.counting.timestamps import TimeReader
+from streamcm.errors import InputError, RowError
+from streamcm.metrics.margins import Array
+
+_HALF_LIVES_BEFORE_RESCALING = 64
+_NO_TIME = "decay by time needs each event's time, given as t="
+
+
+class DecayClock:
+    """Stored weights are as of `landmark`; `now` is the latest moment seen."""
+
+    def __init__(self, window: Decay) -> None:
+        self._window = window
+        self.now: int | None = None
+        self.landmark = 0
+        if isinstance(window.half_life, str):
+            self._half_life: float = microseconds(window.half_life, "half_life")
+            self._max_gap = microseconds(str(window.max_gap), "max_gap")
+            self._reader = TimeReader(None, None)
+        else:
+            self._half_life = window.half_life
+
+    @property
+    def scale(self) -> float:
+        return 1.0 if self.now is None else 1 / self.boost(self.now)
+
+    def boost(self, moments: Any) -> Any:
+        """The stored weight of an event of weight 1."""
+        return 2.0 ** ((moments - self.landmark) / self._half_life)
+
+    def must_rescale_for(self, moment: int) -> bool:
+        reach = _HALF_LIVES_BEFORE_RESCALING * self._half_life
+        return self.now is not None and moment - self.landmark > reach
+
+    def advance(self, moment: int) -> float | None:
+        """Move on. Returns the factor for the stored weights, if they must shrink."""
+        factor = None
+        if self.must_rescale_for(moment):
+            factor = 2.0 ** ((self.landmark - moment) / self._half_life)
+        if factor is not None or self.now is None:
+            self.landmark = moment
+        self.now = moment if self.now is None else max(self.now, moment)
+        return factor
+
+    def read(self, time: Any) -> int:
+        if not self._window.by_time:
+            raise InputError("a time belongs to decay by time, as in Decay(half_life='10m')")
+        moment = self._reader.one(time)
+        if moment is None:
+            raise InputError(_NO_TIME)
+        return moment
+
+    def moment(self, time: Any) -> int:
+        """The next event's moment. The clock does not move."""
+        if time is None and not self._window.by_time:
+            return (self.now or 0) + 1
+        moment = self.read(time)
+        if self.now is not None and moment - self.now > self._max_gap:
+            raise InputError(self._too_far(moment))
+        return moment
+
+    def moments(self, times: Any, counted: Array) -> Array:
+        """As `moment`, for the rows of a batch that are counted. One time may serve them all."""
+        rows = np.flatnonzero(counted)
+        if times is None and not self._window.by_time:
+            return (self.now or 0) + 1 + np.arange(len(rows))
+        if is_scalar(times) or not self._window.by_time:
+            return np.full(len(rows), self.moment(times)) if len(rows) else rows
+        column = as_column(times, "t")
+        check_lengths({"the batch": counted, "t": column})
+        read = self._reader.many(column, check_range=True)
+        for flags, cause in ((read.bad, read.cause), (read.missing, _NO_TIME)):
+            if flags is not None and flags[rows].any():
+                raise RowError(str(cause), int(rows[flags[rows].argmax()]), "t")
+        moments: Array = read.micros[rows]
+        start = moments[:1] if self.now is None else [self.now]
+        too_far = np.diff(np.maximum.accumulate(np.concatenate([start, moments]))) > self._max_gap
+        if too_far.any():
+            first = too_far.argmax()
+            raise RowError(self._too_far(int(moments[first])), int(rows[first]), "t")
+        return moments
+
+    def _too_far(self, moment: int) -> str:
+        return (
+            f"{np.datetime64(moment, 'us').astype('M8[s]')} is more than max_gap "
+            f"({self._window.max_gap}) after the latest event, and would wipe out all the "
+            "others; if the gap is real, call advance(t) first"
+        )

@@ -1,0 +1,66 @@
+"""Counts from a matrix that was made elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from streamcm.accumulators.base import check_room
+from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.matrix_counts import MatrixCounts
+from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.numbers import bad_weights
+from streamcm.errors import InputError, shown
+
+
+def counts_from_matrix(matrix: Any, labels: Iterable[Any] | None, **settings: Any) -> MatrixCounts:
+    """Whole numbers are events. Other numbers are weights, with each cell as one event."""
+    if settings.pop("window", None) is not None:
+        raise InputError("a matrix does not say when its events came, so it takes no window")
+    rules = ClassRules.checked(labels=labels, **settings)
+    try:
+        grid = np.asarray(matrix)
+    except ValueError:
+        raise InputError("the rows of the matrix differ in length") from None
+    if grid.ndim != 2 or grid.dtype.kind not in "iuf":
+        raise InputError(f"a matrix is rows of numbers that fit in 64 bits, not {shown(matrix)}")
+    if (bad := bad_weights(grid.astype(np.float64))) is not None:
+        row, column = np.argwhere(bad)[0]
+        raise InputError(f"row {row}, column {column}: {grid[row, column]} cannot be a count")
+    true, predicted = _axes(matrix, grid.shape, rules)
+
+    rows, columns = np.nonzero(grid)
+    amounts = grid[rows, columns]
+    cells = Entries(np.array([rows, len(true) + columns], np.int32))
+    if (amounts % 1 == 0).all():
+        check_room(int(amounts.sum(dtype=np.float64)))
+        cells.counts = amounts.astype(np.int64)
+    else:
+        cells.sums = weight_sums(amounts.astype(np.float64))
+
+    counts = MatrixCounts(rules)
+    for label in (*true, *predicted):
+        counts.code_of(label)
+    ignored = np.array([label in rules.ignore for label in true], bool)[rows]
+    counts.left_out["ignored"] = int(cells.events[ignored].sum())
+    counts.ledger.add(counts.recoded([*true, *predicted], cells[~ignored]))
+    return counts
+
+
+def _axes(matrix: Any, shape: tuple[int, ...], rules: ClassRules) -> tuple[Any, Any]:
+    numbered = list(range(shape[0])), list(range(shape[1]))
+    if hasattr(matrix, "columns") and hasattr(matrix, "index"):  # such as pandas.crosstab
+        named = list(matrix.index), list(matrix.columns)
+        if named != numbered:
+            return ClassRules.checked(labels=named[0]).labels, ClassRules.checked(
+                labels=named[1]
+            ).labels
+    classes = numbered[0] if rules.labels is None else rules.labels
+    if shape != (len(classes), len(classes)):
+        raise InputError(
+            f"{len(classes)} classes need a {len(classes)} x {len(classes)} matrix, "
+            f"not {shape[0]} x {shape[1]}"
+        )
+    return classes, classes

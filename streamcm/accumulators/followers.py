@@ -1,0 +1,197 @@
+"""Metrics that are read after every event, at the cost of that event alone.
+
+A follower is a generator. It starts from the totals of the counts, reads on in the tail,
+which only grows, and yields the present value. It owns all that it changes, so it needs no
+lock. Whenever it cannot be exact it ends, and the counts answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import fsum
+from typing import Any
+
+import numpy as np
+
+from streamcm.accumulators.ledgers import LastLedger
+from streamcm.accumulators.matrix_counts import MatrixCounts
+from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, as_events
+from streamcm.counting.vocabulary import CLASS_BITS
+from streamcm.metrics.question import Question
+
+_FEW_CLASSES = 48
+_DIAGONAL = CLASS_MASK + 2  # divides an event exactly when truth and prediction agree
+_EXACT = 2.0**500  # floats times this are whole numbers, and those add without rounding
+
+
+def new_follower(
+    counts: MatrixCounts, tail: list[Any], question: Question, label: Any
+) -> Iterator[Any] | None:
+    metric, few = question.metric, len(counts.classes) <= _FEW_CLASSES
+    code = counts.chosen_code(question, label)
+    if metric.scope == "ordinal" or (metric.uses_tn and not few):
+        return None
+    if metric.is_count and counts.decayed:
+        return None
+    if (
+        question.needs_class
+        and label is None
+        and not counts.rules.has_positive(counts.classes.values)
+    ):
+        return None  # which class is positive depends on those that still occur
+    running = _Running(counts, tail, exact_only=metric.uses_tn or metric.is_count)
+    if question.needs_class:
+        return None if code < 0 else _one_class(running, question, code)
+    if metric.name == "accuracy" and running.only_grows and set(map(type, tail)) <= {int}:
+        return _accuracy(tail, sum(running.tp), sum(running.fn))
+    if question.average == "macro" and few and not metric.uses_tn:
+        return _macro(running, question)
+    return _recomputed(running, question) if metric.uses_tn else _summed(running, question)
+
+
+class _Running:
+    """Each class's tp, fp and fn as Python numbers."""
+
+    def __init__(self, counts: MatrixCounts, tail: list[Any], *, exact_only: bool) -> None:
+        margins, ledger = counts.margins(scaled=False), counts.ledger
+        # With few classes a new one ends the follower, as it can change which is positive.
+        spare = [0] * (len(counts.classes) if len(counts.classes) > _FEW_CLASSES else 0)
+        self.tp, self.fp, self.fn = (
+            part.tolist() + spare for part in (margins.tp, margins.fp, margins.fn)
+        )
+        self.ignored = set(counts.ignored)
+        weighs = margins.tp + margins.fp + margins.fn > 0
+        self.weightless = set(np.flatnonzero(margins.averaged & ~weighs).tolist())
+        self.only_grows = ledger.window is None and not margins.weighted
+        self._tail, self._weighted, self._exact_only = tail, margins.weighted, exact_only
+        self._occurring = np.flatnonzero(margins.averaged | weighs).tolist()
+        self._room, self._leaving = 2**62, []
+        if isinstance(ledger, LastLedger):
+            self._room = ledger.window.n - ledger.n
+            self._leaving = as_events(ledger.oldest(LONGEST_TAIL - self._room))
+            self._whole_window = len(self._leaving) == ledger.n
+
+    def changes(self) -> Iterator[list[int]]:
+        """Catch up with the tail, and yield the classes that changed: at first, all of them."""
+        tp, fp, fn, tail = self.tp, self.fp, self.fn, self._tail
+        weighted, room, leaving = self._weighted, self._room, self._leaving
+        changed, position, step, removed = self._occurring, 0, 1, 0.0
+        if weighted and self._exact_only:
+            return
+        while True:
+            while position < len(tail):
+                if step == 1:
+                    event = tail[position]
+                elif position - room < len(leaving):
+                    event = leaving[position - room]
+                elif self._whole_window:
+                    event = tail[position - room - len(leaving)]
+                else:
+                    return
+                weight = step
+                if type(event) is tuple:
+                    event, weight = event[0], event[1] * step
+                    if type(weight) is float:
+                        if self._exact_only:
+                            return
+                        weighted = True
+                        if not weight:
+                            self.weightless |= {event >> CLASS_BITS, event & CLASS_MASK}
+                true, predicted = event >> CLASS_BITS, event & CLASS_MASK
+                changed.append(true)
+                if true == predicted:
+                    tp[true] += weight
+                else:
+                    fn[true] += weight
+                    fp[predicted] += weight
+                    changed.append(predicted)
+                if weighted and (step < 0 or weight < 0):
+                    removed -= weight
+                    left = tp[true] if true == predicted else min(fn[true], fp[predicted])
+                    if left <= removed / 1024:
+                        return  # rounding residue could show
+                if position >= room and step == 1:
+                    step = -1  # the window is full, so its oldest event leaves
+                else:
+                    step = 1
+                    position += 1
+            yield changed
+            changed = []
+
+
+def _accuracy(tail: list[int], right: int, wrong: int) -> Iterator[float]:
+    """The commonest read needs no classes at all."""
+    position, before = 0, right + wrong
+    while True:
+        while position < len(tail):
+            if tail[position] % _DIAGONAL:
+                wrong += 1
+            position += 1
+        total = before + position
+        yield (total - wrong) / total
+
+
+def _one_class(running: _Running, question: Question, code: int) -> Iterator[float]:
+    tp, fp, fn, tn = running.tp, running.fp, running.fn, 0
+    formula, uses_tn, is_count = question.formula, question.metric.uses_tn, question.gives_count
+    for _ in running.changes():
+        if uses_tn:
+            tn = sum(tp) + sum(fn) - tp[code] - fp[code] - fn[code]
+        top, bottom = formula(tp[code], fp[code], fn[code], tn)
+        yield top if is_count else top / bottom if bottom else question.undefined
+
+
+def _macro(running: _Running, question: Question) -> Iterator[float]:
+    tp, fp, fn = running.tp, running.fp, running.fn
+    formula, ignored = question.formula, running.ignored
+    by_class: dict[int, float] = {}
+    values = by_class.values()
+    for changed in running.changes():
+        for code in changed:
+            top, bottom = formula(tp[code], fp[code], fn[code], 0)
+            if ignored and code in ignored:
+                continue
+            if bottom and not question.metric.is_count:
+                by_class[code] = top / bottom
+            elif tp[code] or fp[code] or fn[code] or code in running.weightless:
+                by_class[code] = top if bottom else question.undefined_in_average
+            else:
+                by_class.pop(code, None)
+        yield fsum(values) / len(by_class)
+
+
+def _summed(running: _Running, question: Question) -> Iterator[float]:
+    """Keeps the sum of each term over the classes, however many they are."""
+    tp, fp, fn = running.tp, running.fp, running.fn
+    ignored = running.ignored if question.average else ()
+    nothing = [0] * len(question.terms(0, 0, 0, 0))
+    sums, columns = nothing.copy(), range(len(nothing))
+    by_class = [nothing] * len(tp)
+    for changed in running.changes():
+        for code in changed:
+            old, new = by_class[code], nothing
+            if (tp[code] or fp[code] or fn[code] or code in running.weightless) and (
+                code not in ignored
+            ):
+                new = [int(t * _EXACT) for t in question.terms(tp[code], fp[code], fn[code], 0)]
+            by_class[code] = new
+            for column in columns:
+                sums[column] += new[column] - old[column]
+        top, bottom = question.finish(*[total / _EXACT for total in sums])
+        yield int(top) if question.gives_count else top / bottom
+
+
+def _recomputed(running: _Running, question: Question) -> Iterator[float]:
+    """Every event changes every class's tn, so there is nothing to keep."""
+    ignored = running.ignored if question.average else ()
+    for _ in running.changes():
+        total = sum(running.tp) + sum(running.fn)
+        terms = [
+            question.terms(tp, fp, fn, total - tp - fp - fn)
+            for code, (tp, fp, fn) in enumerate(
+                zip(running.tp, running.fp, running.fn, strict=True)
+            )
+            if (tp or fp or fn) and code not in ignored
+        ]
+        top, bottom = question.finish(*map(fsum, zip(*terms, strict=True)))
+        yield int(top) if question.gives_count else top / bottom if bottom else question.undefined

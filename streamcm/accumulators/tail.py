@@ -1,0 +1,58 @@
+"""Single events wait in a list, the tail, until there are enough to count together.
+
+An event is the integer `true << CLASS_BITS | predicted`, or a tuple of that and its weight.
+The weight -1 takes one unweighted event back.
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.vocabulary import CLASS_BITS
+from streamcm.metrics.margins import Array
+
+LONGEST_TAIL = 4096
+CLASS_MASK = (1 << CLASS_BITS) - 1
+
+
+class Counter:
+    """Stands in for the tail where order does not matter and nobody is reading."""
+
+    __slots__ = ("event", "n")
+
+    def __init__(self, event: int) -> None:
+        self.event = event
+        self.n: Any = 0
+
+    def close(self) -> int:
+        """A writer that still holds this counter fails on None, and takes the slow path."""
+        count, self.n = self.n, None
+        return int(count or 0)
+
+
+def as_entries(tail: list[Any]) -> Entries:
+    try:
+        return keyed(np.frombuffer(struct.pack(f"{len(tail)}q", *tail), np.int64))
+    except struct.error:
+        pairs = [event if type(event) is tuple else (event, 1) for event in tail]
+    entries = keyed(np.fromiter([pair[0] for pair in pairs], np.int64, len(pairs)))
+    weights = np.fromiter([pair[1] for pair in pairs], np.float64, len(pairs))
+    entries.counts = np.where(weights < 0, -1, 1)
+    if (abs(weights) != 1).any():
+        entries.sums = {name: s * entries.counts for name, s in weight_sums(abs(weights)).items()}
+    return entries
+
+
+def keyed(events: Array, counts: Array | None = None) -> Entries:
+    codes = np.array([events >> CLASS_BITS, events & CLASS_MASK], np.int32)
+    # With counts given, these go through NumPy: single events never wait for the compiler.
+    return Entries(codes, np.ones(len(events), np.int64) if counts is None else counts)
+
+
+def as_events(entries: Entries) -> list[Any]:
+    events = (entries.codes[0].astype(np.int64) << CLASS_BITS | entries.codes[1]).tolist()
+    return list(zip(events, entries.amounts.tolist(), strict=True)) if entries.sums else events

@@ -1,0 +1,196 @@
+"""Counts over any number of growing axes, dense where that is cheap and sparse elsewhere.
+
+What an axis means (a true class, a time pane, a slice, a score bin) is the caller's business.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from streamcm.counting.entries import WEIGHT, Entries
+from streamcm.counting.jit import kernel
+from streamcm.counting.stores import DenseStore, Keyed, SparseStore
+from streamcm.errors import InputError
+from streamcm.metrics.margins import Array
+
+ALWAYS_DENSE = 1 << 14  # cells
+DENSE_BUDGET = 1 << 22
+_KEY_BITS = 62
+_CHUNK = 1 << 19
+
+
+def worth_dense(cells: int, events: int) -> bool:
+    """Whether a slot for every cell is cheap, in itself or beside the work of filling them."""
+    return cells <= min(DENSE_BUDGET, max(ALWAYS_DENSE, 16 * events))
+
+
+@kernel()
+def _count_events(codes: Array, bits: tuple[int, ...], counts: Array) -> None:
+    for event in range(codes.shape[1]):
+        key = np.int64(0)
+        for axis in range(len(bits)):
+            key = (key << bits[axis]) | np.int64(codes[axis, event])
+        # A negative code, which marks an event to leave out, makes the whole key negative.
+        if np.uint64(key) < np.uint64(len(counts)):
+            counts[np.uint64(key)] += 1
+
+
+class Cells:
+    """A cell's key is its codes side by side, so keys sort by the first axis, then the next."""
+
+    def __init__(self, *sizes: int) -> None:
+        self._bits = _bits_for(sizes)
+        self._store: DenseStore | SparseStore = SparseStore()
+        self._rows_seen = 0
+
+    @property
+    def size(self) -> int:
+        """How many numbers a full read goes through."""
+        return self._store.size
+
+    @property
+    def weighted(self) -> bool:
+        return WEIGHT in self._store.sums
+
+    @property
+    def has_sums(self) -> bool:
+        return bool(self._store.sums)
+
+    def reserve(self, *sizes: int) -> None:
+        """Make room for codes below `sizes`. Callers do this before they add."""
+        for size, width in zip(sizes, self._bits, strict=True):
+            if size > 1 << width:
+                break
+        else:
+            return
+        bits = tuple(map(max, self._bits, _bits_for(sizes)))
+        _check_bits(bits)
+        content = self._store.filled()
+        keys = np.empty_like(content.keys)
+        for start in range(0, len(keys), _CHUNK):
+            part = slice(start, start + _CHUNK)
+            keys[part] = _pack(_unpack(content.keys[part], self._bits), bits)
+        self._bits, self._store = bits, SparseStore(content._replace(keys=keys))
+
+    def add(self, entries: Entries) -> None:
+        """Add the entries, but for those with a negative code. Negative counts take away."""
+        rows = len(entries)
+        store = self._store_for(rows)
+        if isinstance(store, DenseStore) and entries.counts is None:
+            plain = not entries.sums and not store.sums
+            if plain and (count := _count_events.if_worthwhile(1e-5 + 1e-8 * rows)):
+                count(np.ascontiguousarray(entries.codes), self._bits, store.counts)
+                return
+        entries = entries.counted()
+        if len(entries):
+            store.add(_pack(entries.codes, self._bits), entries.counts, entries.sums)
+
+    def add_block(self, rows: Array, columns: Array, block: Array, events: int) -> None:
+        """Add a matrix of `events` plain counts to two axes, at distinct codes."""
+        store = self._store_for(events)
+        if isinstance(store, DenseStore) and not store.sums and _is_range(rows, columns):
+            grid = store.counts.reshape(-1, 1 << self._bits[1])
+            grid[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] += block
+        else:
+            row, column = np.nonzero(block)
+            codes = np.array([rows[row], columns[column]], np.int32)
+            self.add(Entries(codes, block[row, column].astype(np.int64)))
+
+    def get(self, codes: Sequence[int], name: str | None = None) -> int | float:
+        """One cell's count, or its sum called `name` if it has one."""
+        key = 0
+        for code, width in zip(codes, self._bits, strict=True):
+            if code >> width:
+                return 0.0 if name in self._store.sums else 0
+            key = key << width | code
+        return self._store.get(key, name)
+
+    def frozen(self, firsts: Array | None = None) -> FrozenCells:
+        """Every filled cell, or only those at these ascending codes of the first axis."""
+        if firsts is None:
+            return FrozenCells(self._store.filled(), self._bits)
+        return FrozenCells(self._store.filled_under(firsts, sum(self._bits[1:])), self._bits)
+
+    def entries(self) -> Entries:
+        return self.frozen().entries()
+
+    def _store_for(self, rows: int) -> DenseStore | SparseStore:
+        self._rows_seen += rows
+        if isinstance(self._store, SparseStore):
+            cells = 1 << sum(self._bits)
+            if worth_dense(cells, self._rows_seen):
+                dense = DenseStore(cells)
+                dense.add(*self._store.filled())
+                self._store = dense
+        return self._store
+
+
+class FrozenCells:
+    """The filled cells at one moment, in key order. Later additions do not show."""
+
+    def __init__(self, content: Keyed, bits: tuple[int, ...]) -> None:
+        self._content, self._bits = content, bits
+
+    def __len__(self) -> int:
+        return len(self._content.keys)
+
+    def entries(self, part: slice = slice(None)) -> Entries:
+        keys, counts, sums = self._content.take(part)
+        return Entries(_unpack(keys, self._bits), counts, sums)
+
+    def only(self, firsts: Array) -> FrozenCells:
+        """The cells at these ascending codes of the first axis, without touching the rest."""
+        return FrozenCells(self._content.under(firsts, sum(self._bits[1:])), self._bits)
+
+    def sizes(self, firsts: Array) -> Array:
+        """How many cells each of these codes of the first axis has."""
+        starts, stops = self._content.ranges(firsts, sum(self._bits[1:]))
+        sizes: Array = stops - starts
+        return sizes
+
+    def chunks(self, whole_axes: int | None = None) -> Iterator[Entries]:
+        """Parts of bounded size; cells that share their first `whole_axes` codes stay together."""
+        keys = self._content.keys
+        shift = 0 if whole_axes is None else sum(self._bits[whole_axes:])
+        start = 0
+        while start < len(keys):
+            last = int(keys[min(start + _CHUNK, len(keys)) - 1])
+            stop = int(keys.searchsorted((last >> shift) + 1 << shift))
+            yield self.entries(slice(start, stop))
+            start = stop
+
+
+def _bits_for(sizes: Sequence[int]) -> tuple[int, ...]:
+    bits = tuple(max(size - 1, 0).bit_length() for size in sizes)
+    _check_bits(bits)
+    return bits
+
+
+def _check_bits(bits: tuple[int, ...]) -> None:
+    if sum(bits) > _KEY_BITS:
+        raise InputError(
+            f"windows x slices x classes x classes exceeds the limit of 2**{_KEY_BITS} possible "
+            "cells; use longer windows, fewer slices or keep="
+        )
+
+
+def _pack(codes: Array, bits: tuple[int, ...]) -> Array:
+    keys = codes[0].astype(np.int64)
+    for axis in range(1, len(bits)):
+        keys <<= bits[axis]
+        keys |= codes[axis]
+    return keys
+
+
+def _unpack(keys: Array, bits: tuple[int, ...]) -> Array:
+    codes = np.empty((len(bits), len(keys)), np.int32)
+    for axis, width in enumerate(bits):
+        shifted = keys >> sum(bits[axis + 1 :])
+        np.bitwise_and(shifted, (1 << width) - 1, out=codes[axis], casting="unsafe")
+    return codes
+
+
+def _is_range(*axes: Array) -> bool:
+    return all(len(codes) and codes[0] >= 0 and (np.diff(codes) == 1).all() for codes in axes)

@@ -1,0 +1,240 @@
+"""A column of values to a column of codes, deciding what each distinct value means only once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamcm.counting.columns import Column
+from streamcm.counting.interning import (
+    UNRESOLVED,
+    Table,
+    intern_text,
+    intern_words,
+    overlapping_words,
+    take_codes,
+)
+from streamcm.counting.labels import can_be_a_key
+from streamcm.counting.vocabulary import BAD
+from streamcm.errors import InputError, RowError
+from streamcm.metrics.margins import Array
+
+_FEW = 32  # rows that are quicker to look up as Python objects
+_MOST_STRAYS = 4096  # values to remember that are left out
+
+
+class Encoder(dict[Any, int]):
+    """Maps values to `resolve(value)`, singly as a dict or by the column with `encode`.
+
+    A value that `resolve` refuses gets the code BAD, and so do new values after it, unseen:
+    a column of scores or ids is refused quickly. The caller then raises `refusal` and calls
+    `forget`. A missing value must get a code of its own, not a refusal.
+    """
+
+    def __init__(self, resolve: Callable[[Any], int]) -> None:
+        self._resolve = resolve
+        self._tables: dict[str, Table] = {}
+        self._refused: InputError | None = None
+
+    def __missing__(self, value: Any) -> int:
+        if self._refused:
+            return BAD
+        try:
+            code = self._resolve(value)
+        except InputError as error:
+            self._refused = error
+            return BAD
+        if can_be_a_key(value) and (code >= 0 or len(self) < _MOST_STRAYS):
+            self[value] = code
+        return code
+
+    def one(self, value: Any, name: str) -> int:
+        """A single value's code. A refusal is raised, naming the value's place."""
+        try:
+            code = self[value]
+        except TypeError:  # something unhashable
+            code = self.__missing__(value)
+        if self._refused:
+            error, self._refused = self._refused, None
+            raise InputError(f"{name}: {error}")
+        return code
+
+    def refusal(self, codes: Array, column: str) -> RowError | None:
+        """The error for the first refused row of the column just encoded, if any."""
+        if self._refused is None:
+            return None
+        return RowError(str(self._refused), int((codes == BAD).argmax()), column)
+
+    def forget(self) -> None:
+        """Call when codes were taken back."""
+        self.clear()
+        self._tables.clear()
+        self._refused = None
+
+    def encode(self, column: Column, out: Array) -> int:
+        """Write the codes to `out`, which is int32. Returns the lowest, or 0 if that is lower."""
+        if not len(column):
+            return 0
+        if isinstance(column, list | tuple):
+            return self._objects(column, out)
+        if isinstance(column, np.ndarray):
+            return self._numpy(column, out)
+        return self._arrow(column, out)
+
+    def _objects(self, values: Sequence[Any], out: Array) -> int:
+        try:
+            out[:] = np.fromiter(map(self.__getitem__, values), np.int32, len(values))
+        except TypeError:  # something unhashable
+            out[:] = [self.__missing__(value) for value in values]
+        return int(out.min(initial=0))
+
+    def _numpy(self, values: Array, out: Array) -> int:
+        kind, rows = values.dtype.kind, len(values)
+        if kind in "mM":
+            return self._by_index(*np.unique(values, return_inverse=True), out)
+        if kind not in "biufUS" or rows <= _FEW or (kind == "f" and values.itemsize > 8):
+            return self._objects(values.tolist(), out)
+        values = np.ascontiguousarray(values)
+        if kind in "US" and (intern := intern_text.if_worthwhile(1e-4 + 2e-7 * rows)):
+            offsets = np.arange(rows + 1) * values.itemsize
+            return self._text(intern, kind, offsets, values, values, out)
+        if kind not in "US" and (intern := intern_words.if_worthwhile(1e-4 + 3e-8 * rows)):
+            words = values.view(f"u{values.itemsize}")
+
+            def run(table: Table, start: int) -> tuple[int, int]:
+                state = table.slots, table.shift, table.keys, table.codes, table.used
+                return intern(words[start:], out[start:], *state)  # type: ignore[no-any-return]
+
+            return self._interned(values.dtype.str, run, values, out)
+        return self._by_index(*np.unique(values, return_inverse=True), out)
+
+    def _arrow(self, array: Any, out: Array) -> int:
+        import pyarrow as pa
+
+        from streamcm.counting import arrow
+
+        kind, rows = array.type, len(array)
+        if isinstance(array, pa.ChunkedArray):
+            return self._chunks(array.chunks, out)
+        if array.null_count == rows:
+            return self._fill(None, out)
+        if array.null_count:
+            valid = ~arrow.nulls_of(array)  # type: ignore[operator]
+            if pa.types.is_string_view(kind):
+                array = array.cast(pa.large_string())
+            codes = np.empty(rows - array.null_count, np.int32)
+            lowest = min(self._fill(None, out), self._arrow(array.drop_null(), codes))
+            out[valid] = codes
+            return lowest
+        if kind == pa.string() or kind == pa.large_string():
+            if intern := intern_text.if_worthwhile(1e-4 + 2e-8 * rows):
+                _, offsets, data = array.buffers()
+                width = np.int32 if kind == pa.string() else np.int64
+                offsets = np.frombuffer(offsets, width, array.offset + rows + 1)[array.offset :]
+                return self._text(intern, "utf8", offsets, data or b"", array, out)
+        elif arrow.is_numeric(kind):
+            return self._numpy(arrow.numbers_of(array), out)
+        elif pa.types.is_string_view(kind):
+            return self._arrow(array.cast(pa.large_string()), out)
+        if not pa.types.is_dictionary(kind):
+            try:
+                array = array.dictionary_encode()
+            except pa.ArrowNotImplementedError:
+                return self._objects(array.to_pylist(), out)
+        return self._by_index(array.dictionary, arrow.numbers_of(array.indices), out)
+
+    def _chunks(self, chunks: list[Any], out: Array) -> int:
+        start = lowest = 0
+        for chunk in filter(len, chunks):
+            lowest = min(lowest, self._arrow(chunk, out[start : start + len(chunk)]))
+            start += len(chunk)
+        return lowest
+
+    def _fill(self, value: Any, out: Array) -> int:
+        out[:] = code = self[value]
+        return min(code, 0)
+
+    def _by_index(self, distinct: Column, indices: Array, out: Array) -> int:
+        """Rows that point into a dictionary, whose unused values must not become classes."""
+        codes = np.full(len(distinct), UNRESOLVED, np.int32)
+        if len(distinct) <= len(indices):
+            codes[:] = [self.get(value, UNRESOLVED) for value in _hashables(distinct)]
+        lowest = _look_up(codes, indices, out)
+        if lowest == UNRESOLVED:
+            rows = np.flatnonzero(out == UNRESOLVED)
+            first_row = np.full(len(distinct), len(indices))
+            np.minimum.at(first_row, indices[rows], rows)
+            used = indices[np.sort(first_row[first_row < len(indices)])]
+            codes[used] = self._resolved(distinct, used)
+            lowest = _look_up(codes, indices, out)
+        return lowest
+
+    def _text(
+        self, intern: Any, family: str, offsets: Array, data: object, values: Column, out: Array
+    ) -> int:
+        words = overlapping_words(data)
+
+        def run(table: Table, start: int) -> tuple[int, int]:
+            state = table.slots, table.shift, table.keys, table.tails, table.codes, table.used
+            return intern(offsets[start:], words, out[start:], *state)  # type: ignore[no-any-return]
+
+        return self._interned(family, run, values, out)
+
+    def _interned(
+        self, family: str, run: Callable[[Table, int], tuple[int, int]], values: Column, out: Array
+    ) -> int:
+        table = self._tables.get(family) or self._tables.setdefault(family, Table())
+        start = lowest = 0
+        while True:
+            known = table.used.item(0)
+            done, low = run(table, start)
+            if low <= UNRESOLVED:
+                part = out[start : start + done]
+                rows = np.flatnonzero(part <= UNRESOLVED)
+                entries = UNRESOLVED - part[rows]
+                # Entries are numbered in order of first appearance.
+                new = np.arange(known + 1, table.used[0] + 1)
+                first_rows = rows[np.maximum.accumulate(entries).searchsorted(new)]
+                table.codes[new] = self._resolved(values, start + first_rows)
+                part[rows] = table.codes[entries]
+                low = int(part.min())
+            start, lowest = start + done, min(lowest, low)
+            if self._refused:
+                out[start:] = BAD
+                return BAD
+            if start == len(out):
+                return lowest
+            table = self._tables[family] = table.larger()
+
+    def _resolved(self, values: Column, rows: Array) -> Array:
+        codes = np.empty(len(rows), np.int32)
+        if isinstance(values, np.ndarray):
+            chosen = list(values[rows]) if values.dtype.kind in "mM" else values[rows].tolist()
+        elif len(rows) <= _FEW:
+            chosen = [values[row].as_py() for row in rows.tolist()]
+        else:
+            import pyarrow as pa
+
+            from streamcm.counting.arrow import to_arrow
+
+            if pa.types.is_string_view(values.type):
+                values = values.cast(pa.large_string())
+            chosen = values.take(to_arrow(rows)).to_pylist()
+        self._objects(chosen, codes)
+        return codes
+
+
+def _hashables(distinct: Column) -> list[Any]:
+    """The values as keys to look up; those of a kind that is never kept come as unknown."""
+    if isinstance(distinct, np.ndarray):
+        return distinct.tolist() if distinct.dtype.kind not in "mM" else [...] * len(distinct)  # type: ignore[no-any-return]
+    return [...] * len(distinct) if distinct.type.num_fields else distinct.to_pylist()  # type: ignore[no-any-return]
+
+
+def _look_up(codes: Array, indices: Array, out: Array) -> int:
+    if take := take_codes.if_worthwhile(3e-9 * len(indices)):
+        return int(take(codes, indices, out))
+    codes.take(indices, out=out)
+    return int(out.min(initial=0))

@@ -1,0 +1,100 @@
+"""The fastest path: pairs of small integers, counted by value and sorted into classes later."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streamcm.counting.cells import worth_dense
+from streamcm.counting.jit import kernel
+from streamcm.counting.threads import in_threads, shares
+from streamcm.metrics.margins import Array
+
+_ROWS_PER_THREAD = 1 << 19
+_MOST_EVENTS = 2**32 - 1  # counters are 32 bits wide, so that more of them stay in the cache
+_SAMPLE = 4096
+
+
+@kernel()
+def _count_pairs(true: Array, predicted: Array, low: int, block: Array) -> bool:
+    """Count every pair at its values minus `low` or, if one falls outside the block, none."""
+    rows, width = len(true), np.uint64(len(block))
+    if width == 2:  # three sums vectorise, while increments of four counters wait on each other
+        seen = trues = predictions = both = np.int64(0)
+        for i in range(rows):
+            t, p = np.int64(true[i]) - low, np.int64(predicted[i]) - low
+            seen |= t | p
+            trues += t
+            predictions += p
+            both += t & p
+        if seen >> 1:
+            return False
+        block[0, 0] += np.uint32(rows - trues - predictions + both)
+        block[0, 1] += np.uint32(predictions - both)
+        block[1, 0] += np.uint32(trues - both)
+        block[1, 1] += np.uint32(both)
+        return True
+    for i in range(rows):
+        row, column = np.uint64(np.int64(true[i]) - low), np.uint64(np.int64(predicted[i]) - low)
+        if row >= width or column >= width:
+            for j in range(i):
+                block[np.int64(true[j]) - low, np.int64(predicted[j]) - low] -= np.uint32(1)
+            return False
+        block[row, column] += np.uint32(1)
+    return True
+
+
+# uint64 is left out because its upper half would pass for negative numbers.
+COUNTABLE = frozenset(np.dtype(code) for code in "?bBhHiIlq")
+
+
+class IntegerPairs:
+    """A square of counters for the values from `low` up."""
+
+    def __init__(self, low: int, width: int) -> None:
+        self.low = low
+        self.block = np.zeros((width, width), np.uint32)
+        self.events = 0
+
+    @classmethod
+    def around(cls, spans: list[tuple[int, int]], events_seen: int) -> IntegerPairs | None:
+        """Counters that cover the inclusive spans, if so many are worth having."""
+        low, high = min(span[0] for span in spans), max(span[1] for span in spans)
+        width = high - low + 1
+        return cls(low, width) if worth_dense(width * width, events_seen) else None
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.low, self.low + len(self.block) - 1
+
+    def add(self, true: Array, predicted: Array) -> bool:
+        """Count two COUNTABLE columns of one length, or change nothing and return False."""
+        rows = len(true)
+        if self.events + rows > _MOST_EVENTS:
+            return False
+        count = _count_pairs.choose(1e-6 * rows)
+        if rows < 2 * _ROWS_PER_THREAD:
+            if not count(true, predicted, self.low, self.block):
+                return False
+        else:
+
+            def count_share(share: slice) -> Array | None:
+                # The padding keeps two threads' counters off one cache line.
+                block = np.zeros(self.block.size + 64, np.uint32)[32:-32].reshape(self.block.shape)
+                return block if count(true[share], predicted[share], self.low, block) else None
+
+            blocks = in_threads(count_share, shares(rows, max(_ROWS_PER_THREAD, self.block.size)))
+            total = self.block if self.events else None
+            for block in blocks:
+                if block is None:
+                    return False
+                total = block if total is None else np.add(block, total, out=block)
+            assert total is not None
+            self.block = total
+        self.events += rows
+        return True
+
+
+def span_of(column: Array, *, sampled: bool = False) -> tuple[int, int]:
+    if sampled:
+        column = column[:: len(column) // _SAMPLE | 1]
+    return int(column.min()), int(column.max())

@@ -1,0 +1,75 @@
+"""Kernels: plain Python functions that Numba compiles once the work done repays it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+# Seconds of uncompiled work to accept first. Importing Numba is most of the price.
+_PATIENCE, _PATIENCE_WITH_NUMBA = 0.25, 0.02
+
+mode = os.environ.get("STREAMCM_KERNELS", "auto")  # or "compile", or "interpret"
+_seconds_spent = 0.0
+_compiling = threading.Lock()
+
+
+class Kernel:
+    """A loop over arrays, with the plain functions that it calls.
+
+    Compiled code checks no bounds, so a kernel checks each index that comes from data.
+    """
+
+    def __init__(self, source: Callable[..., Any], *helpers: Callable[..., Any]) -> None:
+        self._source, self._helpers = source, helpers
+        self._compiled: Callable[..., Any] | None = None
+        self._seconds_spent = 0.0
+
+    def choose(self, seconds: float) -> Callable[..., Any]:
+        """The function to call for work that would take `seconds` interpreted."""
+        return self.if_worthwhile(seconds) or self._interpreted
+
+    def if_worthwhile(self, seconds: float) -> Callable[..., Any] | None:
+        """The kernel, or None while work that takes `seconds` without it does not repay it."""
+        global _seconds_spent
+        if mode == "interpret":
+            return self._interpreted
+        if self._compiled is None:
+            _seconds_spent += seconds
+            self._seconds_spent += seconds
+            numba_repaid = _seconds_spent > _PATIENCE or "numba" in sys.modules
+            if mode == "compile" or (numba_repaid and self._seconds_spent > _PATIENCE_WITH_NUMBA):
+                self._compile()
+        return self._compiled
+
+    def _interpreted(self, *arguments: Any) -> Any:
+        with np.errstate(over="ignore"):  # hashes and range checks wrap on purpose
+            return self._source(*arguments)
+
+    def _compile(self) -> None:
+        with _compiling:
+            import numba
+            from numba.extending import register_jitable
+
+            if self._compiled is not None:
+                return
+            for helper in self._helpers:
+                register_jitable(inline="always")(helper)
+            try:
+                self._compiled = numba.njit(nogil=True, cache=True)(self._source)
+            except RuntimeError:  # no folder for the cache can be written
+                self._compiled = numba.njit(nogil=True)(self._source)
+
+
+def kernel(*helpers: Callable[..., Any]) -> Callable[[Callable[..., Any]], Kernel]:
+    return lambda source: Kernel(source, *helpers)
+
+
+def expect_work(seconds: float) -> None:
+    """Announce a job that will arrive in parts, so that its first part is already compiled."""
+    global _seconds_spent
+    _seconds_spent += seconds

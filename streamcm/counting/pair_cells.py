@@ -1,0 +1,90 @@
+"""The cells of one confusion matrix, with each class's totals kept at hand."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcm.counting.cells import Cells
+from streamcm.counting.entries import WEIGHT, Entries
+from streamcm.counting.stores import DenseStore
+from streamcm.metrics.margins import Array
+
+
+class ClassTotals(NamedTuple):
+    """Rows tp, fp and fn, in events and in weight; the same array where there are no weights."""
+
+    events: Array
+    amounts: Array
+
+
+def class_totals(true: Array, predicted: Array, amounts: Array, slots: int) -> Array:
+    """Rows tp, fp and fn, for cells whose classes are given as slots."""
+    totals = np.zeros((3, slots), amounts.dtype)
+    _add_to_totals(totals, true, predicted, amounts)
+    return totals
+
+
+def _add_to_totals(totals: Array, true: Array, predicted: Array, amounts: Array) -> None:
+    missed = amounts * (true != predicted)
+    np.add.at(totals[0], true, amounts - missed)
+    np.add.at(totals[1], predicted, missed)
+    np.add.at(totals[2], true, missed)
+
+
+class PairCells(Cells):
+    """Axes (true, predicted). Reading after a small addition costs the addition, not the cells."""
+
+    _QUICK_TO_RECOUNT = 1 << 10
+
+    def __init__(self, *sizes: int) -> None:
+        super().__init__(*sizes)
+        self._totals: ClassTotals | None = None
+        self._rows_since_read = 0
+
+    def keeps_totals_for(self, rows: int) -> bool:
+        """Whether updating the totals for these rows is cheaper than recounting them later."""
+        unread = self._rows_since_read + rows + 2000  # a call costs as much as that many rows
+        return self._totals is not None and self.size > max(4 * unread, self._QUICK_TO_RECOUNT)
+
+    def totals(self) -> ClassTotals:
+        """Valid until the next addition."""
+        self._rows_since_read = 0
+        if self._totals is None or self._totals.events.shape[1] != 1 << self._bits[0]:
+            self._totals = self._recount()
+        return self._totals
+
+    def add(self, entries: Entries) -> None:
+        totals = self._totals if self.keeps_totals_for(len(entries)) else None
+        was_weighted, self._totals = self.weighted, None
+        super().add(entries)
+        if totals is None or totals.events.shape[1] != 1 << self._bits[0]:
+            return
+        entries = entries.counted()
+        if self.weighted:
+            if not was_weighted or entries.events.min(initial=0) < 0:
+                return  # taking weights away would leave residue
+            _add_to_totals(totals.amounts, entries.codes[0], entries.codes[1], entries.sum(WEIGHT))
+        _add_to_totals(totals.events, entries.codes[0], entries.codes[1], entries.events)
+        self._totals = totals
+        self._rows_since_read += len(entries) + 2000
+
+    def add_block(self, rows: Array, columns: Array, block: Array, events: int) -> None:
+        self._totals = None
+        super().add_block(rows, columns, block, events)
+
+    def _recount(self) -> ClassTotals:
+        slots, store = 1 << self._bits[0], self._store
+        if isinstance(store, DenseStore) and not store.sums:
+            grid = store.counts.reshape(slots, slots)
+            hits = grid.diagonal()
+            events = np.array([hits, grid.sum(axis=0) - hits, grid.sum(axis=1) - hits])
+            return ClassTotals(events, events)
+        events = np.zeros((3, slots), np.int64)
+        amounts = np.zeros((3, slots)) if self.weighted else events
+        for part in self.frozen().chunks():
+            _add_to_totals(events, part.codes[0], part.codes[1], part.events)
+            if self.weighted:
+                _add_to_totals(amounts, part.codes[0], part.codes[1], part.amounts)
+        return ClassTotals(events, amounts)

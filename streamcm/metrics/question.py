@@ -1,0 +1,113 @@
+"""A metric name and its options, checked and turned into terms to sum over classes."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from numbers import Real
+
+from streamcm.errors import InputError, shown
+from streamcm.metrics import formulas
+from streamcm.metrics.catalog import METRICS, Metric
+from streamcm.metrics.formulas import N, Terms, quotient
+
+AVERAGES = ("macro", "micro", "weighted")
+_F_WITH_BETA = re.compile(r"f(\d+(?:\.\d+)?)")
+
+
+@dataclass(frozen=True)
+class Question:
+    """The answer is the ratio that `finish` makes of the sums of `terms` over classes."""
+
+    name: str
+    metric: Metric
+    average: str | None
+    formula: Terms  # for one class
+    terms: Terms
+    finish: Callable[..., tuple[N, ...]]
+    undefined: float  # the answer to 0/0
+    undefined_in_average: float
+
+    @property
+    def needs_class(self) -> bool:
+        return self.metric.scope == "class" and self.average is None
+
+    @property
+    def gives_count(self) -> bool:
+        return self.metric.is_count and self.average in (None, "micro")
+
+
+def ask(
+    name: str,
+    average: str | None = None,
+    beta: float | None = None,
+    zero_division: float | None = None,
+) -> Question:
+    """Understand a name such as "recall", "macro_f1" or "weighted_f0.5"."""
+    if not isinstance(name, str):
+        raise InputError(f"a metric is named by text, such as 'macro_f1', not {shown(name)}")
+    if average is not None and average not in AVERAGES:
+        raise InputError(f"average must be 'macro', 'micro' or 'weighted', not {shown(average)}")
+    if beta is not None and not (isinstance(beta, Real) and 0 < beta < 1e50):
+        raise InputError(f"beta must be a positive number, not {shown(beta)}")
+    if zero_division is not None and not (
+        isinstance(zero_division, Real) and not math.isinf(zero_division)
+    ):
+        raise InputError(f"zero_division must be a finite number, not {shown(zero_division)}")
+    return _ask(name, average, beta, zero_division)
+
+
+@lru_cache(maxsize=512)
+def _ask(
+    name: str, average: str | None, beta: float | None, zero_division: float | None
+) -> Question:
+    prefix, _, base = name.partition("_")
+    if prefix not in AVERAGES:
+        base = name
+    elif average in (None, prefix):
+        average = prefix
+    else:
+        raise InputError(f"{shown(name)} contradicts average={average!r}")
+    if beta is not None and base != "fbeta":
+        raise InputError(f"beta= belongs to fbeta, not to {shown(name)}")
+    if base not in METRICS and (spelled := _F_WITH_BETA.fullmatch(base)):
+        base, beta = "fbeta", float(spelled[1])
+    if base not in METRICS:
+        raise InputError(_unknown(name))
+    metric = METRICS[base]
+    if average is not None and metric.scope != "class":
+        raise InputError(f"{base} describes the whole matrix, so it has no {average} average")
+
+    formula = metric.terms if beta is None else formulas.fbeta(beta)
+    undefined = math.nan if zero_division is None else float(zero_division)
+    # The worst value, so that avoiding a class cannot improve an average.
+    fill = float(not metric.higher_is_better) if math.isnan(undefined) else undefined
+
+    def macro(tp: N, fp: N, fn: N, tn: N) -> tuple[N, N]:
+        numerator, denominator = formula(tp, fp, fn, tn)
+        return quotient(numerator, denominator, fill), 1
+
+    def weighted(tp: N, fp: N, fn: N, tn: N) -> tuple[N, N]:
+        support = tp + fn
+        return macro(tp, fp, fn, tn)[0] * support, support
+
+    terms: Terms = {None: formula, "macro": macro, "weighted": weighted}.get(
+        average, formulas.outcomes
+    )
+    finish = formula if average == "micro" else metric.finish
+    return Question(name, metric, average, formula, terms, finish, undefined, fill)
+
+
+def _unknown(name: str) -> str:
+    per_class = [metric.name for metric in METRICS.values() if metric.scope == "class"]
+    names = [*METRICS, *(f"{average}_{base}" for average in AVERAGES for base in per_class)]
+    nearest = difflib.get_close_matches(name.lower()[:80], names, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return (
+        f"no metric is called {shown(name)}.{hint} The names are {', '.join(METRICS)}; "
+        "those for one class also take macro_, micro_ or weighted_ in front"
+    )

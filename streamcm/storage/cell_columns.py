@@ -1,0 +1,74 @@
+"""Cells as Arrow columns and back, checking what a file claims."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm.accumulators.base import check_room
+from streamcm.counting.arrow import nulls_of, numbers_of, to_arrow, values_to_arrow
+from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
+from streamcm.metrics.margins import Array
+
+
+def require(condition: object, what: str) -> None:
+    if not condition:
+        raise ValueError(what)
+
+
+def coded_column(codes: Array, values: Sequence[Any]) -> pa.Array:
+    """A dictionary column. A None among the values becomes null rows."""
+    present = np.array([value is not None for value in values], bool)
+    dictionary = values_to_arrow([value for value in values if value is not None])
+    if present.all():
+        return pa.DictionaryArray.from_arrays(to_arrow(codes), dictionary, safe=False)
+    indices = (present.cumsum(dtype=np.int32) - 1).clip(min=0)[codes]
+    return pa.DictionaryArray.from_arrays(to_arrow(indices, present[codes]), dictionary, safe=False)
+
+
+def read_coded(column: pa.Array) -> tuple[Array, list[Any]]:
+    """Codes and values; null rows point at a None."""
+    codes, values = numbers_of(column.indices).astype(np.int32), column.dictionary.to_pylist()
+    if (nulls := nulls_of(column.indices)) is not None:
+        codes[nulls] = len(values)
+        values.append(None)
+    return codes, values
+
+
+def quantity_columns(entries: Entries) -> dict[str, pa.Array]:
+    sums = {name: to_arrow(entries.sums[name]) for name in sorted(entries.sums)}
+    return {"count": to_arrow(entries.events), **sums}
+
+
+def read_entries(
+    columns: dict[str, pa.Array], codes: Sequence[Array], other_sums: Sequence[str] = ()
+) -> Entries:
+    counts = _plain(columns["count"], pa.int64())
+    require(counts.min(initial=1) > 0, "a count is not positive")
+    check_room(int(counts.sum(dtype=np.float64)))
+    require((WEIGHT in columns) == (SQUARED_WEIGHT in columns), "a weight column is absent")
+    names = [name for name in (WEIGHT, SQUARED_WEIGHT, *other_sums) if name in columns]
+    sums = {name: _plain(columns[name], pa.float64()) for name in names}
+    for name, values in sums.items():
+        is_valid = np.isfinite(values) & (values >= 0)
+        require(is_valid.all(), f"a {name} is negative or not finite")
+    return Entries(np.array(codes, np.int32), counts, sums)
+
+
+def read_count(value: Any) -> int:
+    require(type(value) is int and value >= 0, "a tally is not a count")
+    return int(value)
+
+
+def read_reasons(reasons: dict[str, Any]) -> Counter[str]:
+    require(not reasons.keys() & {"received", "counted"}, "a reason has a reserved name")
+    return Counter({reason: read_count(count) for reason, count in reasons.items()})
+
+
+def _plain(column: pa.Array, kind: pa.DataType) -> Array:
+    require(column.type == kind and not column.null_count, f"a column is not all {kind}")
+    return numbers_of(column)

@@ -1,0 +1,83 @@
+"""The saved form of a confusion matrix or its snapshot."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import pyarrow as pa
+
+from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.confusion import ConfusionMatrix
+from streamcm.accumulators.ledgers import DecayLedger, LastLedger, Ledger
+from streamcm.accumulators.matrix_counts import MatrixCounts
+from streamcm.accumulators.matrix_reads import MatrixReads
+from streamcm.accumulators.snapshot import Snapshot
+from streamcm.accumulators.windows import Decay, Last
+from streamcm.counting.entries import Entries
+from streamcm.counting.labels import as_label
+from streamcm.storage.cell_columns import (
+    coded_column,
+    quantity_columns,
+    read_coded,
+    read_count,
+    read_entries,
+    read_reasons,
+    require,
+)
+from streamcm.storage.container import Contents
+
+
+def write(matrix: MatrixReads) -> tuple[dict[str, Any], dict[str, pa.Array]]:
+    counts = matrix._copied_counts()
+    cells = counts.ledger.contents()
+    details = {
+        "classes": counts.rules.as_settings(),
+        "left_out": dict(sorted((+counts.left_out).items())),
+        "decayed": counts.decayed,
+        **ledger_details(counts.ledger),
+    }
+    true, predicted = (coded_column(axis, counts.classes.values) for axis in cells.codes)
+    return details, {"true": true, "predicted": predicted, **quantity_columns(cells)}
+
+
+def read(contents: Contents) -> MatrixReads:
+    details, columns = contents.details, contents.columns
+    counts = MatrixCounts(ClassRules.checked(**details["classes"]), read_window(details))
+    (rows, true), (places, predicted) = (read_coded(columns[n]) for n in ("true", "predicted"))
+    labels: list[Any] = [as_label(value) for value in true + predicted]
+    require(None not in labels, "a class is null")
+    require(all(map(counts.rules.allows, labels)), "a class is not declared")
+    cells = counts.recoded(labels, read_entries(columns, [rows, places + len(true)]))
+    fill_ledger(counts.ledger, cells, details)
+    counts.left_out, counts.decayed = read_reasons(details["left_out"]), bool(details["decayed"])
+    kind = ConfusionMatrix if contents.kind == "ConfusionMatrix" else Snapshot
+    require(kind is ConfusionMatrix or counts.ledger.window is None, "a snapshot has a window")
+    return kind._around(counts)  # type: ignore[no-any-return]
+
+
+def ledger_details(ledger: Ledger[Any]) -> dict[str, Any]:
+    window = None if ledger.window is None else asdict(ledger.window)
+    details: dict[str, Any] = {"window": window, "expired": ledger.expired}
+    if isinstance(ledger, DecayLedger):
+        details["clock"] = {"now": ledger.clock.now, "landmark": ledger.clock.landmark}
+    return details
+
+
+def read_window(details: dict[str, Any]) -> Last | Decay | None:
+    window = details["window"]
+    return None if window is None else Last(**window) if "n" in window else Decay(**window)
+
+
+def fill_ledger(ledger: Ledger[Any], cells: Entries, details: dict[str, Any]) -> None:
+    if isinstance(ledger, LastLedger):
+        fits = len(cells) <= ledger.window.n and (cells.events == 1).all()
+        require(fits, "the rows are not the events of the window")
+    if isinstance(ledger, DecayLedger) and details["clock"]["now"] is not None:
+        now, landmark = details["clock"]["now"], details["clock"]["landmark"]
+        require(type(now) is type(landmark) is int and abs(now) < 2**62, "the clock is invalid")
+        ledger.advance(landmark)
+        require(landmark <= now and not ledger.clock.must_rescale_for(now), "the clock is invalid")
+        ledger.advance(now)
+    ledger.add(cells)
+    ledger.expired = read_count(details["expired"])
