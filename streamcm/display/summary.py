@@ -1,0 +1,70 @@
+"""What text and notebook views say about a matrix, whatever its size."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from streamcm.display.text import amount_text, clipped, counted, short_names, value_text, visible
+
+if TYPE_CHECKING:
+    from streamcm.accumulators.matrix_reads import MatrixReads
+
+LONGEST_NAME = 40
+
+
+class Listing(NamedTuple):
+    """A small table of text, whose first `names` columns are not numbers."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    names: int = 1
+
+
+def headline(matrix: MatrixReads, frozen: MatrixReads) -> str:
+    """`frozen` is a snapshot of `matrix`, which alone knows its kind and window."""
+    facts = [counted(frozen.n, "event"), counted(len(frozen.labels), "class", "classes")]
+    if frozen.weighted:
+        facts.insert(1, f"total weight {amount_text(frozen.total_weight)}")
+    if matrix.window is not None:
+        facts.append(f"window {matrix.window!r}")
+    return f"{type(matrix).__name__}: {', '.join(facts)}"
+
+
+def headline_metrics(frozen: MatrixReads) -> dict[str, float]:
+    binary = frozen.positive is not None
+    names = ("precision", "recall", "f1") if binary else ("macro_f1",)
+    return {name: frozen.metric(name) for name in ("accuracy", *names)}
+
+
+def positive_name(frozen: MatrixReads) -> str:
+    return clipped(value_text(frozen.positive), LONGEST_NAME)
+
+
+def confused_pairs(frozen: MatrixReads, most: int) -> Listing:
+    pairs = frozen.most_confused(most)
+    labels = list(dict.fromkeys(label for pair in pairs for label in pair[:2]))
+    names = dict(zip(labels, short_names(labels, LONGEST_NAME), strict=True))
+    header = ["true", "predicted", "weight" if frozen.weighted else "count"]
+    rows = [[names[true], names[pred], amount_text(amount)] for true, pred, amount in pairs]
+    return Listing("Most confused", header, rows, names=2)
+
+
+def tally_line(tally: Mapping[str, int]) -> str:
+    """One sentence that accounts for every event received."""
+    reasons = [
+        f"{number:,} {visible(reason).replace('_', ' ')}"
+        for reason, number in tally.items()
+        if number and reason not in ("received", "counted")
+    ]
+    received = counted(tally["received"], "event")
+    if not reasons:
+        return f"Counted {received}, with none left out."
+    return f"Counted {tally['counted']:,} of {received}; left out: {', '.join(reasons)}."
+
+
+def left_out(frozen: MatrixReads) -> str:
+    """The tally's sentence, or nothing if every event counts."""
+    tally = frozen.tally
+    return tally_line(tally) if tally["received"] != tally["counted"] else ""

@@ -1,0 +1,95 @@
+"""A results table as aligned text, JSON, CSV or Parquet. No text ends with a line break."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from streamcm.display.columns import key_count, spelled
+from streamcm.display.summary import tally_line as tally_line
+from streamcm.display.text import UNDEFINED, aligned, clipped, metric_text, value_text
+
+_LONGEST_CELL = 200  # every other row is padded to the longest
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+# Spreadsheets in some regions split at semicolons, which could start a cell in mid-text.
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^$')
+
+
+def as_text(table: pa.Table) -> str:
+    """For a terminal. Metrics have four decimals; the other formats keep every digit."""
+    keys = key_count(table)
+    columns = []
+    for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if pa.types.is_timestamp(column.type):
+            cells = spelled(column, _window_text)
+        else:
+            cells = spelled(column, _key_text if place < keys else _measure_text)
+        columns.append([_key_text(name), *cells])
+    return aligned(columns, names=keys)
+
+
+def as_json(table: pa.Table, tally: Mapping[str, int], **more: Any) -> str:
+    """One object, with a row on each line."""
+    row = ", ".join(json.dumps(name).replace("%", "%%") + ": %s" for name in table.column_names)
+    columns = [spelled(column, _json_value) for column in table.columns]
+    rows = ",".join(map(("\n  {" + row + "}").__mod__, zip(*columns, strict=True)))
+    rest = _json_value({"tally": tally, **more})
+    return f'{{"rows": [{rows}\n], {rest[1:]}'
+
+
+def as_csv(table: pa.Table) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    columns = [spelled(column, _csv_value) for column in table.columns]
+    rows = [map(_csv_value, table.column_names), *zip(*columns, strict=True)]
+    return "\n".join(map(",".join, rows))
+
+
+def write_parquet(table: pa.Table, file: BinaryIO) -> None:
+    import pyarrow.parquet as pq
+
+    pq.write_table(table, file)
+
+
+def _window_text(time: str | None) -> str:
+    return "(expired)" if time is None else time.replace("T", " ")
+
+
+def _key_text(value: Any) -> str:
+    return clipped(value_text(value), _LONGEST_CELL)
+
+
+def _measure_text(value: Any) -> str:
+    if isinstance(value, float):
+        return metric_text(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return UNDEFINED if value is None else _key_text(value)
+
+
+def _json_value(value: Any) -> str:
+    if isinstance(value, float):
+        if math.isfinite(value):
+            return float.__repr__(value)
+        return "null" if math.isnan(value) else f'"{json.dumps(value)}"'  # JSON has no infinity
+    if isinstance(value, Mapping):
+        items = (f"{json.dumps(str(key))}: {_json_value(item)}" for key, item in value.items())
+        return f"{{{', '.join(items)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_json_value, value))}]"
+    return json.dumps(value, default=str)
+
+
+def _csv_value(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else repr(value)
+    if not isinstance(value, str):
+        return "" if value is None else str(value).lower()
+    if _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value):
+        value = "'" + value
+    return '"' + value.replace('"', '""') + '"' if _NEEDS_QUOTES.search(value) else value
