@@ -30,9 +30,7 @@ def matrix_repr(matrix: MatrixReads) -> str:
             lines.append(_grid(frozen))
         else:
             lines.append(_listed(summary.confused_pairs(frozen, 3)))
-        values = summary.headline_metrics(frozen).items()
-        about = "" if frozen.positive is None else f" (positive: {summary.positive_name(frozen)})"
-        lines.append(", ".join(f"{name} {metric_text(value)}" for name, value in values) + about)
+        lines.append(summary.metrics_line(frozen))
     return "\n".join(filter(None, [*lines, summary.left_out(frozen)]))
 
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from streamcm.display.text import amount_text, clipped, counted, short_names, value_text, visible
+from streamcm.display.text import (
+    amount_text,
+    clipped,
+    counted,
+    metric_text,
+    short_names,
+    value_text,
+    visible,
+)
 
 if TYPE_CHECKING:
     from streamcm.accumulators.matrix_reads import MatrixReads
@@ -32,10 +40,11 @@ def headline(matrix: MatrixReads, frozen: MatrixReads) -> str:
     return f"{type(matrix).__name__}: {', '.join(facts)}"
 
 
-def headline_metrics(frozen: MatrixReads) -> dict[str, float]:
+def metrics_line(frozen: MatrixReads) -> str:
     binary = frozen.positive is not None
-    names = ("precision", "recall", "f1") if binary else ("macro_f1",)
-    return {name: frozen.metric(name) for name in ("accuracy", *names)}
+    names = ("accuracy", "precision", "recall", "f1") if binary else ("accuracy", "macro_f1")
+    line = ", ".join(f"{name} {metric_text(frozen.metric(name))}" for name in names)
+    return f"{line} (positive: {positive_name(frozen)})" if binary else line
 
 
 def positive_name(frozen: MatrixReads) -> str:

@@ -75,7 +75,7 @@ def _measure_text(value: Any) -> str:
 def _json_value(value: Any) -> str:
     if isinstance(value, float):
         if math.isfinite(value):
-            return float.__repr__(value)
+            return repr(float(value))
         return "null" if math.isnan(value) else f'"{json.dumps(value)}"'  # JSON has no infinity
     if isinstance(value, Mapping):
         items = (f"{json.dumps(str(key))}: {_json_value(item)}" for key, item in value.items())
