@@ -24,13 +24,16 @@ class Kernel:
     Compiled code checks no bounds, so a kernel checks each index that comes from data.
     """
 
+    compiled: Callable[..., Any] | None = None
+
     def __init__(self, source: Callable[..., Any], *helpers: Callable[..., Any]) -> None:
         self._source, self._helpers = source, helpers
-        self._compiled: Callable[..., Any] | None = None
         self._seconds_spent = 0.0
 
     def choose(self, seconds: float) -> Callable[..., Any]:
         """The function to call for work that would take `seconds` interpreted."""
+        if self.compiled is not None and mode != "interpret":
+            return self.compiled
         return self.if_worthwhile(seconds) or self._interpreted
 
     def if_worthwhile(self, seconds: float) -> Callable[..., Any] | None:
@@ -38,13 +41,13 @@ class Kernel:
         global _seconds_spent
         if mode == "interpret":
             return self._interpreted
-        if self._compiled is None:
+        if self.compiled is None:
             _seconds_spent += seconds
             self._seconds_spent += seconds
             numba_repaid = _seconds_spent > _PATIENCE or "numba" in sys.modules
             if mode == "compile" or (numba_repaid and self._seconds_spent > _PATIENCE_WITH_NUMBA):
                 self._compile()
-        return self._compiled
+        return self.compiled
 
     def _interpreted(self, *arguments: Any) -> Any:
         with np.errstate(over="ignore"):  # hashes and range checks wrap on purpose
@@ -55,14 +58,14 @@ class Kernel:
             import numba
             from numba.extending import register_jitable
 
-            if self._compiled is not None:
+            if self.compiled is not None:
                 return
             for helper in self._helpers:
                 register_jitable(inline="always")(helper)
             try:
-                self._compiled = numba.njit(nogil=True, cache=True)(self._source)
+                self.compiled = numba.njit(nogil=True, cache=True)(self._source)
             except RuntimeError:  # no folder for the cache can be written
-                self._compiled = numba.njit(nogil=True)(self._source)
+                self.compiled = numba.njit(nogil=True)(self._source)
 
 
 def kernel(*helpers: Callable[..., Any]) -> Callable[[Callable[..., Any]], Kernel]:
