@@ -49,7 +49,7 @@ def heatmap(
     image, scale = None, _SCALES.get(normalize or "", "Weight" if snapshot.weighted else "Events")
     if len(labels) > _MOST_NAMED:
         image = _draw_errors(ax, snapshot, normalize, colours)
-        scale += " (largest error in each square)"
+        scale += "\n(largest error in a square)"
     elif labels:
         image = _draw_cells(ax, snapshot.to_numpy(normalize), colours, shares=bool(normalize))
     _name_classes(ax, labels)
@@ -71,7 +71,7 @@ def _new_axes(figure: Any, labels: list[Any]) -> Any:
 def _title(snapshot: MatrixReads) -> str:
     title = f"{counted(snapshot.n, 'event')}, accuracy {metric_text(snapshot.accuracy())}"
     if len(snapshot.labels) > _MOST_NAMED:
-        title = f"Errors among {len(snapshot.labels):,} classes: {title}"
+        title = f"Errors among {len(snapshot.labels):,} classes\n{title}"
     return f"{title}\n{summary.left_out(snapshot)}".strip()
 
 
@@ -158,8 +158,10 @@ def _mark_errors(ax: Any, labels: list[Any], codes: Array, values: Array) -> Non
 def _name_classes(ax: Any, labels: list[Any]) -> None:
     places = list(range(len(labels)))
     if len(labels) > _MOST_NAMED:
-        ticks = plotting("ticker").MaxNLocator(10, integer=True).tick_values(0, len(labels))
-        places = [int(tick) for tick in ticks if tick < len(labels)]
+        locator = plotting("ticker").MaxNLocator(
+            int(_side_in_points(ax) // 45) + 1, steps=(1, 2, 5)
+        )
+        places = [int(tick) for tick in locator.tick_values(0, len(labels)) if tick < len(labels)]
     names = short_names([labels[place] for place in places], _LONGEST_NAME)
     room = 0.85 * _side_in_points(ax) / max(len(places), 1)
     style: dict[str, Any] = {"size": min(10.0, 0.85 * room), **LITERAL}

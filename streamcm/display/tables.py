@@ -90,6 +90,6 @@ def _csv_value(value: Any) -> str:
         return "" if math.isnan(value) else repr(value)
     if not isinstance(value, str):
         return "" if value is None else str(value).lower()
-    if _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value):
-        value = "'" + value
-    return '"' + value.replace('"', '""') + '"' if _NEEDS_QUOTES.search(value) else value
+    runs = _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value)
+    text = "'" + value if runs else value
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

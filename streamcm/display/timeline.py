@@ -23,6 +23,7 @@ from streamcm.metrics.margins import Array
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#332288")
 _GREY = "#cccccc"
 _HIGHLIGHTED, _MOST_BARS = 5, 30
+_LONGEST_PATH = 2000  # rendering one long, jagged path takes far more time and memory
 
 
 def timeline(
@@ -122,8 +123,11 @@ def _draw_lines(panels: list[Any], table: pa.Table, metrics: list[str], by: list
             for code, colour in zip(named, _COLOURS, strict=False)
         ]
         if others:
-            rest = ~np.isin(owners, named)
-            handles.append(_line(panel, days[rest], values[rest], _GREY, faint=True))
+            rest = np.flatnonzero(~np.isin(owners, named))
+            for start in range(0, len(rest), _LONGEST_PATH):
+                part = rest[start : start + _LONGEST_PATH + 1]
+                grey = _line(panel, days[part], values[part], _GREY, faint=True)
+            handles.append(grey)
         if not np.isfinite(values).any():
             panel.text(
                 0.5, 0.5, "undefined in every window", ha="center", transform=panel.transAxes
