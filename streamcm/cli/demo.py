@@ -23,8 +23,10 @@ Data: Image Segmentation, by the Vision Group of the University of Massachusetts
 from the UCI Machine Learning Repository, as bundled with river."""
 
 
-def run_demo(plot: str | None = None) -> None:
-    """Print the tour, and save the heatmap as a picture if `plot` names a file."""
+@click.command("demo")
+@click.option("--plot", metavar="FILE", help="Save the heatmap as a picture too.")
+def command(plot: str | None) -> None:
+    """Watch a river model learn a real data set. Needs no files and no network."""
     if plot is not None:
         check_plot_path(plot)
     click.echo(_INTRODUCTION)

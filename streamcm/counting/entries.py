@@ -67,6 +67,13 @@ class Entries:
         """The same quantities under other codes."""
         return replace(self, codes=np.array(codes, np.int32))
 
+    def mapped(self, *tables: Array) -> Entries:
+        """The codes of the first axes looked up in a table each."""
+        codes = self.codes.copy()
+        for axis, table in enumerate(tables):
+            codes[axis] = table.take(codes[axis])
+        return replace(self, codes=codes)
+
     def scaled(self, factor: Array | float) -> Entries:
         """Every event's weight times `factor`."""
         names = dict.fromkeys([WEIGHT, SQUARED_WEIGHT, *self.sums])

@@ -31,6 +31,7 @@ Mask = NDArray[np.bool_]
 _rows_before_compiling = 100_000
 
 _TICK_NANOSECONDS = {**NANOSECONDS, "D": DAY * 1000}
+_NUMPY_TICKS = {(unit, 1) for unit in NANOSECONDS}
 _NUMBER_TYPES = {"halffloat": "f2", "float": "f4", "double": "f8"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -50,8 +51,17 @@ def read(reader: TimeReader, column: Any, check_range: bool) -> Times:
         return _read_list(reader, column)
     import pyarrow as pa
 
-    if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
+    from streamcm.counting import arrow
+
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "iuf" and column.itemsize <= 8:
+            column = arrow.to_arrow(column)
+        elif column.dtype.kind == "M" and np.datetime_data(column.dtype) in _NUMPY_TICKS:
+            kind = pa.timestamp(np.datetime_data(column.dtype)[0])
+            column = arrow.to_arrow(column.view(np.int64), ~np.isnat(column), kind)
+        else:
+            return _read_list(reader, list(column) if column.dtype.kind == "M" else column.tolist())
+    column = arrow.as_one_array(column)
     kind, size = column.type, len(column)
     if column.null_count == size:
         return Times(np.zeros(size, np.int64), np.ones(size, bool) if size else None)

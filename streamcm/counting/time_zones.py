@@ -29,7 +29,7 @@ def zone_name(zone: str | tzinfo, setting: str) -> str:
     if name.upper() in ("UTC", "ETC/UTC", "Z", "+00:00", "-00:00"):
         return "UTC"
     try:
-        _rules(name)
+        zone_rules(name)
     except (KeyError, ValueError, OSError):
         raise InputError(
             f'{setting}={shown(zone)} is not a known time zone: give a name like "Europe/Berlin", '
@@ -38,7 +38,7 @@ def zone_name(zone: str | tzinfo, setting: str) -> str:
     return name
 
 
-def _rules(name: str) -> tzinfo:
+def zone_rules(name: str) -> tzinfo:
     if offset := _OFFSET.fullmatch(name):
         ahead = timedelta(hours=int(offset[2]), minutes=int(offset[3]))
         return timezone(ahead if offset[1] == "+" else -ahead)
@@ -53,7 +53,7 @@ def change_near(zone: str, day: int) -> tuple[int, int, int]:
 
     With no change the offsets are equal. No zone has changed twice within the three days searched.
     """
-    rules = _rules(zone)
+    rules = zone_rules(zone)
 
     def offset(second: int) -> int:
         moment = (EPOCH + timedelta(seconds=second)).astimezone(rules)

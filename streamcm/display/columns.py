@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from streamcm.counting.arrow import as_one_array, nulls_of, numbers_of
 from streamcm.counting.durations import DAY
-from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, _rules
+from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, zone_rules
 
 
 def local_time(micros: int, zone: str | None) -> datetime:
-    return (EPOCH + timedelta(microseconds=micros)).astimezone(_rules(zone or "UTC"))
+    return (EPOCH + timedelta(microseconds=micros)).astimezone(zone_rules(zone or "UTC"))
 
 
 def iso_time(micros: int, zone: str | None) -> str:

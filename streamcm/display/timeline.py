@@ -195,3 +195,11 @@ def _legend(panel: Any, handles: list[Any], entries: list[str], heading: str) ->
     legend.get_title().set(**LITERAL)
     for text, entry in zip(legend.get_texts(), entries, strict=True):
         text.set(text=entry, **LITERAL)
+
+
+def results_timeline(table: pa.Table, axes: Any = None, figure: Any = None) -> Any:
+    """Every metric of a table of results, by all its slices."""
+    names, keys = table.column_names, key_count(table)
+    slices = [name for name in names[:keys] if name not in ("window_start", "window_end", "label")]
+    metrics = [name for name in names[keys + 1 :] if name != "total_weight"]
+    return timeline(table, metrics, slices, axes=axes, figure=figure)

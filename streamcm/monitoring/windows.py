@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from datetime import timedelta, tzinfo
 from typing import Literal, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from streamcm.counting import durations
 from streamcm.counting.durations import DAY, HOUR, LONGEST, MEAN_MONTH, MONTH_UNITS, WEEK
-from streamcm.counting.time_zones import Micros, first_reached, zone_name
+from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, Micros, first_reached, zone_name
 from streamcm.errors import InputError, shown
 
 MAX_SPAN = 10_000
@@ -168,3 +169,9 @@ class Sliding(Window):
                 f"limit is {MAX_SPAN:,}: give a longer every"
             )
         self._set(pane, span, zone)
+
+
+def iso(micros: int, tz: str) -> str:
+    """An instant for a message."""
+    instant = min(max(int(micros), EARLIEST + DAY), LATEST - DAY)
+    return (EPOCH + timedelta(microseconds=instant)).astimezone(ZoneInfo(tz)).isoformat()

@@ -2,11 +2,11 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
 from streamcm import InputError
-from streamcm.cli.demo import predictions, run_demo
+from streamcm.cli.demo import command, predictions
 
 
 def test_the_demo_shows_true_metrics_an_exact_merge_and_both_heatmaps(tmp_path, capsys):
-    run_demo(str(tmp_path / "demo.png"))
+    command.callback(str(tmp_path / "demo.png"))
     output = capsys.readouterr().out
     true, predicted = zip(*predictions(), strict=True)
     values = (
@@ -24,12 +24,12 @@ def test_the_demo_shows_true_metrics_an_exact_merge_and_both_heatmaps(tmp_path, 
 
 def test_the_demo_writes_no_file_unasked(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    run_demo(None)
+    command.callback(None)
     assert "██" in capsys.readouterr().out
     assert not list(tmp_path.iterdir())
 
 
 def test_a_bad_picture_name_is_refused_before_the_demo_starts(capsys):
     with pytest.raises(InputError, match="must end in"):
-        run_demo("demo.doc")
+        command.callback("demo.doc")
     assert not capsys.readouterr().out

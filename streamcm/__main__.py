@@ -1,0 +1,3 @@
+from streamcm.cli.main import main
+
+main(prog_name="streamcm")

@@ -1,0 +1,85 @@
+"""`streamcm evaluate`: files in, metrics out."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from typing import Any
+
+import click
+
+from streamcm.cli.options import counting_flags, option, take_settings
+from streamcm.cli.output import Output, check_folder, check_not_an_input, output_flags
+from streamcm.errors import InputError, import_extra, shown
+from streamcm.monitoring.monitor import Monitor
+from streamcm.sources.evaluate import Progress, evaluate
+from streamcm.sources.files import FORMATS
+
+
+@click.command("evaluate")
+@click.argument("files", nargs=-1)
+@counting_flags
+@output_flags
+@option("--save", metavar="FILE", help="Save the counts, for merge and report.")
+@click.option("--input-format", type=click.Choice(FORMATS), help="If the name does not say.")
+@option("--scheduler", metavar="ADDRESS", help="Count on this Dask cluster.")
+def command(
+    files: tuple[str, ...],
+    save: str | None,
+    input_format: str | None,
+    scheduler: str | None,
+    **given: Any,
+) -> None:
+    """Count the predictions in files, globs or folders, or from standard input.
+
+    CSV, JSON Lines, Parquet and Arrow files are read, compressed or not.
+    """
+    settings = take_settings(given)
+    output = Output(**given)
+    check_folder(save)
+    check_not_an_input(files, save, output.output)
+    output.results(Monitor(**settings))  # a mistyped metric should not cost a whole run
+    if not files and sys.stdin.isatty():
+        raise InputError("name the files to read, or pipe predictions to standard input")
+    with _cluster(scheduler) as executor, _progress_bar() as progress:
+        monitor = evaluate(
+            files or "-", executor=executor, format=input_format, progress=progress, **settings
+        )
+    table = output.results(monitor)
+    if save:
+        monitor.save(save)
+    output.show(monitor, table)
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    try:
+        client = import_extra("distributed", "dask").Client(address)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {shown(address)}: {error}") from None
+    with client:
+        yield client
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Progress | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    with ExitStack() as stack:
+        bars: list[Any] = []
+
+        def advance(size: int, total: int | None) -> None:
+            if not bars:  # only now is the total known
+                bar = click.progressbar(
+                    count(), total, label="Counting", file=sys.stderr, show_pos=total is None
+                )
+                bars.append(stack.enter_context(bar))
+            bars[0].update(size)
+
+        yield advance

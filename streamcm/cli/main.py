@@ -1,0 +1,48 @@
+"""The `streamcm` command, and the one place where errors become messages."""
+
+from __future__ import annotations
+
+import errno
+import importlib
+from typing import Any
+
+import click
+
+from streamcm.errors import InputError, MissingExtraError
+
+# Each is the `command` of the module with its name.
+_COMMANDS = ("demo", "evaluate", "merge", "report")
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"streamcm.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (InputError, MissingExtraError) as error:
+            message = str(error)
+        except OSError as error:
+            if error.errno == errno.EPIPE:  # click ends quietly when its reader has gone
+                raise
+            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        from streamcm.display.text import visible
+
+        raise BadInput(visible(message))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="streamcm")
+def main() -> None:
+    """Exact, mergeable classification metrics for streams."""

@@ -1,0 +1,110 @@
+"""Flags that several commands share, and their meaning in the library's terms."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from streamcm.counting.labels import Spelling
+from streamcm.errors import InputError, shown
+from streamcm.monitoring.settings import MAX_SLICES
+from streamcm.monitoring.windows import Sliding, Tumbling, Window
+
+Decorator = Callable[[Any], Any]
+
+
+def flags(*options: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def option(*names: str, metavar: str, help: str, **more: Any) -> Decorator:
+    return click.option(*names, metavar=metavar, help=help, **more)
+
+
+def switch(name: str, help: str) -> Decorator:
+    return click.option(name, is_flag=True, help=help)
+
+
+window_flags = flags(
+    option("--window", metavar="LENGTH", help="Windows of 5m, 1h, 1d, 1w, 1mo and so on."),
+    option("--every", metavar="LENGTH", help="Let the windows slide by this step."),
+    option("--tz", metavar="ZONE", help="The time zone of days, weeks and months."),
+)
+
+counting_flags = flags(
+    option("--true", metavar="COL", required=True, help="The true class."),
+    option("--pred", metavar="COL", help="The predicted class."),
+    option("--score", metavar="COL", help="The score of the positive class."),
+    option("--threshold", metavar="X", type=float, help="Positive means score >= X."),
+    click.option(
+        "--scale",
+        type=click.Choice(["probability", "logit"]),
+        default="probability",
+        help="Whether scores are probabilities or any real number.",
+    ),
+    option("--weight", metavar="COL", help="Each event's weight."),
+    option("--positive", metavar="LABEL", help="The class that binary metrics are about."),
+    option("--labels", metavar="A,B,...", help="The classes, in order. Others are tallied."),
+    option("--ignore", metavar="LABEL", multiple=True, help="Drop events with this truth."),
+    option("--by", metavar="COL", multiple=True, help="Slice by this column. Repeatable."),
+    option("--time", metavar="COL", help="When each event happened."),
+    window_flags,
+    option("--input-tz", metavar="ZONE", help="The zone of times that name none."),
+    option("--time-format", metavar="F", help="A strptime pattern, or s, ms, us or ns."),
+    option("--keep", metavar="LENGTH", help="Fold older windows into one row."),
+    option("--max-slices", metavar="N", type=int, default=MAX_SLICES, help="The slice limit."),
+    switch("--skip-bad-rows", help="Tally malformed rows instead of stopping."),
+)
+
+_AS_THEY_ARE = (
+    *("true", "pred", "score", "threshold", "scale", "weight", "by", "time"),
+    *("input_tz", "time_format", "keep", "max_slices"),
+)
+
+
+def take_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """Remove the counting flags from `given`, and return them as a monitor's keywords."""
+    settings = {name: given.pop(name) for name in _AS_THEY_ARE}
+    if (settings["pred"] is None) == (settings["score"] is None):
+        raise InputError("name the predictions with --pred or their scores with --score: just one")
+    positive, labels = given.pop("positive"), given.pop("labels")
+    window = take_window(given, "UTC")
+    if (window is None) != (settings["time"] is None):
+        raise InputError("--time and --window go together: a column of times, and a length")
+    return settings | {
+        "window": window,
+        "positive": None if positive is None else _label(positive),
+        "labels": None if labels is None else [_label(v) for v in next(csv.reader([labels]))],
+        "ignore": [_label(value) for value in given.pop("ignore")],
+        "bad_rows": "skip" if given.pop("skip_bad_rows") else "raise",
+    }
+
+
+def take_window(given: dict[str, Any], usual_tz: str) -> Window | None:
+    length, every, tz = given.pop("window"), given.pop("every"), given.pop("tz")
+    if length is None:
+        if every or tz:
+            raise InputError("--every and --tz belong to a --window")
+        return None
+    return Sliding(length, every, tz or usual_tz) if every else Tumbling(length, tz or usual_tz)
+
+
+def pair(text: str, flag: str, shape: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"{flag} takes {shape}, not {shown(text)}")
+    return name, value
+
+
+def _label(text: str) -> Spelling:
+    if not text.strip():
+        raise InputError("an empty label is a missing value, which is never a class")
+    return Spelling(text.strip())

@@ -1,0 +1,50 @@
+"""`streamcm report`: a saved state in, metrics out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from streamcm.cli.options import option, pair, switch, take_window, window_flags
+from streamcm.cli.output import Output, check_not_an_input, output_flags
+from streamcm.counting.labels import Spelling
+from streamcm.errors import InputError
+from streamcm.monitoring.monitor import Monitor
+from streamcm.storage.states import load
+
+
+@click.command("report")
+@click.argument("state")
+@option("--by", metavar="COL", multiple=True, help="Keep only these slice columns.")
+@switch("--no-slices", help="Roll every slice up.")
+@window_flags
+@switch("--no-windows", help="Take all time together.")
+@option("--start", metavar="TIME", help="From this time on.")
+@option("--end", metavar="TIME", help="Up to just before this time.")
+@option("--where", metavar="COL=VALUE", multiple=True, help="Only these slices. Repeatable.")
+@output_flags
+def command(state: str, **given: Any) -> None:
+    """Show a saved state's metrics, rolled up or cut into coarser windows."""
+    loaded = load(state)
+    own = loaded.settings.window if isinstance(loaded, Monitor) else None
+    query = _take_query(given, own.tz if own else "UTC")
+    output = Output(**given)
+    check_not_an_input((state,), output.output)
+    output.show(loaded, output.results(loaded, **query), **query)
+
+
+def _take_query(given: dict[str, Any], usual_tz: str) -> dict[str, Any]:
+    where: dict[str, list[Spelling]] = {}
+    for condition in given.pop("where"):
+        name, value = pair(condition, "--where", "COL=VALUE")
+        where.setdefault(name, []).append(Spelling(value.strip()))
+    asked = {name: given.pop(name) for name in ("by", "start", "end")}
+    asked |= {"where": where, "window": take_window(given, usual_tz)}
+    query = {name: value for name, value in asked.items() if value}
+    for flag, name, nothing in (("no_slices", "by", ()), ("no_windows", "window", None)):
+        if given.pop(flag):
+            if name in query:
+                raise InputError(f"--{flag.replace('_', '-')} contradicts --{name}")
+            query[name] = nothing
+    return query

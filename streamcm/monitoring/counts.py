@@ -1,0 +1,186 @@
+"""A monitor's cells, keyed by pane, slice, row and column, with the tally of other rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamcm.accumulators.base import check_room
+from streamcm.counting.cells import Cells, FrozenCells
+from streamcm.counting.columns import Column, check_lengths
+from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.numbers import as_numbers, bad_weight, bad_weights
+from streamcm.counting.timestamps import Times
+from streamcm.errors import InputError
+from streamcm.metrics.margins import Array
+from streamcm.monitoring.label_outcomes import LabelOutcomes
+from streamcm.monitoring.outcomes import Outcomes
+from streamcm.monitoring.panes import TIMELESS, Panes
+from streamcm.monitoring.rows import NO_TIME, PANE, Rows, place_of
+from streamcm.monitoring.score_outcomes import ScoreOutcomes
+from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.slices import Slices
+
+
+@dataclass(frozen=True)
+class Export:
+    """Counts with what each of their codes stands for: all that a merge or a save needs."""
+
+    settings: Settings
+    horizon: int | None
+    starts: Array
+    slices: list[list[Any]]
+    rows: list[Any]
+    columns: list[Any]
+    cells: FrozenCells
+    left_out: Counter[str]
+    events: int
+
+
+class MonitorCounts:
+    """Not thread-safe: its owner holds the lock."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.panes = Panes(settings.window)
+        self.slices = Slices(settings.by, settings.max_slices, settings.bad_rows == "skip")
+        self.outcomes: Outcomes = (LabelOutcomes if settings.pred else ScoreOutcomes)(settings)
+        self.cells = Cells(1, 1, 1, 1)
+        self.left_out: Counter[str] = Counter()
+        self.events = 0  # in the cells, unlabelled ones included
+        # The revision at which each pane last changed, noted only once somebody has asked.
+        self.changed: dict[int, int] | None = None
+        self.revision = 0
+
+    def add(self, columns: Mapping[str, Column], untyped: Collection[str] = ()) -> None:
+        """Count a batch, or raise and change nothing. `untyped` columns hold spellings."""
+        size = check_lengths(columns)
+        if not size:
+            return
+        rows = Rows(columns, size, untyped, self.settings.bad_rows == "skip")
+        with self.growing():
+            self._encode_times(rows)
+            self.slices.encode(rows)
+            self.outcomes.encode(rows)
+            self._encode_weights(rows)
+        left_out = rows.left_out()
+        self.add_entries(Entries(rows.codes, None, rows.sums), size - left_out.total())
+        if left_out:
+            self.left_out.update(left_out)
+
+    def add_entries(self, entries: Entries, events: int) -> None:
+        self.cells.add(entries)
+        self.events += events
+        self.revision += 1
+        if self.changed is not None:
+            codes = np.flatnonzero(np.bincount(entries.counted().codes[PANE]))
+            for code in codes.tolist():
+                self.changed[self.panes.vocabulary.values[code]] = self.revision
+
+    @contextmanager
+    def growing(self) -> Iterator[None]:
+        """Panes, slices and classes may join inside. If that fails, they are all forgotten."""
+        vocabularies = [
+            self.panes.vocabulary,
+            *self.slices.vocabularies,
+            *self.outcomes.vocabularies,
+        ]
+        lengths = list(map(len, vocabularies))
+        try:
+            yield
+            self.cells.reserve(len(self.panes), len(self.slices), *self.outcomes.sizes)
+        except BaseException:
+            for vocabulary, length in zip(vocabularies, lengths, strict=True):
+                vocabulary.truncate(length)
+            for axis in (self.panes, self.slices, self.outcomes):
+                axis.forget()
+            raise
+
+    def export(self) -> Export:
+        rows, columns = self.outcomes.values()
+        return Export(
+            settings=self.settings,
+            horizon=self.panes.horizon,
+            starts=self.panes.starts(),
+            slices=self.slices.values(),
+            rows=rows,
+            columns=columns,
+            cells=self.cells.frozen(),
+            left_out=self.left_out.copy(),
+            events=self.events,
+        )
+
+    def absorb(self, other: Export) -> None:
+        self.settings.check_mergeable(other.settings)
+        check_room(self.events + other.events)
+        with self.growing():
+            slices = self.slices.adopt(other.slices)
+            rows, columns = self.outcomes.adopt(other.rows, other.columns)
+        if other.horizon is not None:
+            self.fold_before(other.horizon)
+        with self.growing():
+            panes = self.panes.adopt(other.starts)
+        for part in other.cells.chunks():
+            self.add_entries(part.mapped(panes, slices, rows, columns), 0)
+        self.events += other.events
+        self.left_out.update(other.left_out)
+
+    def fold_before(self, horizon: int) -> None:
+        """Fold the panes that start before `horizon` into the timeless one."""
+        if self.panes.horizon is not None and horizon <= self.panes.horizon:
+            return
+        panes = Panes(self.settings.window, horizon)
+        codes = panes.adopt(self.panes.starts())
+        cells = Cells(len(panes), len(self.slices), *self.outcomes.sizes)
+        for part in self.cells.frozen().chunks():
+            cells.add(part.mapped(codes))
+        self.panes, self.cells = panes, cells
+        self.revision += 1
+        if self.changed is not None:
+            kept = {start: at for start, at in self.changed.items() if start >= horizon}
+            self.changed = kept | {TIMELESS: self.revision}
+
+    def _encode_times(self, rows: Rows) -> None:
+        out = rows.codes[PANE]
+        if self.settings.window is None or self.settings.time is None:
+            out.fill(0)
+            return
+        name = self.settings.time
+        # Checking the range costs a pass, so that waits until a stray pane shows the need.
+        for check_range in (False, True):
+            times = self._times(rows.columns[name], name, check_range)
+            if times.missing is None and times.bad is None:
+                if self.panes.locate(times.micros, out):
+                    return
+                continue
+            unusable = [flags for flags in (times.missing, times.bad) if flags is not None]
+            usable = ~np.logical_or.reduce(unusable)
+            codes = np.empty(np.count_nonzero(usable), np.int32)
+            if len(codes) and not self.panes.locate(times.micros[usable], codes):
+                continue
+            out.fill(NO_TIME)
+            out[usable], rows.all_count = codes, False
+            if times.bad is not None:
+                rows.refuse(times.bad, name, lambda row, cause=times.cause: cause)  # type: ignore[misc]
+            return
+
+    def _times(self, column: Column, name: str, check_range: bool) -> Times:
+        try:
+            return self.settings.time_reader.many(column, check_range=check_range)
+        except InputError as error:
+            raise InputError(f"{place_of(name)}: {error}") from None
+
+    def _encode_weights(self, rows: Rows) -> None:
+        name = self.settings.weight
+        if name is None:
+            return
+        weights, causes = as_numbers(rows.columns[name], text=True)
+        if (bad := bad_weights(weights)) is not None:
+            rows.refuse(bad, name, lambda row: causes.get(row) or bad_weight(weights[row]))
+            weights = np.where(bad, 0.0, weights)
+        rows.sums = {n: s * weights for n, s in rows.sums.items()} | weight_sums(weights)

@@ -1,0 +1,343 @@
+"""Metrics by window of event time and by slice."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self
+
+from streamcm.accumulators.base import Accumulator, check_mergeable
+from streamcm.accumulators.matrix_reads import tally_of
+from streamcm.counting.columns import check_lengths
+from streamcm.counting.labels import can_be_a_key
+from streamcm.errors import InputError
+from streamcm.monitoring.counts import Export, MonitorCounts
+from streamcm.monitoring.expiry import expire, latest_pane
+from streamcm.monitoring.large_batches import LARGE_BATCH, counted_apart
+from streamcm.monitoring.settings import MAX_SLICES, Settings, as_window, column_names
+from streamcm.monitoring.single_events import (
+    LONGEST_TAIL,
+    ROW_SHIFT,
+    SLICE_SHIFT,
+    checked_event,
+    count_tail,
+)
+from streamcm.monitoring.tables import batch_columns, event_values, quick_getter
+from streamcm.monitoring.view import View, boundary, unreadable
+from streamcm.monitoring.window_plan import WindowPlan
+from streamcm.monitoring.windows import Window
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_OWN_WINDOW: Any = object()
+_HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
+
+
+class Monitor(Accumulator):
+    """One mergeable state that answers "how did the model do, each hour, in each country?".
+
+    >>> monitor = Monitor(true="label", pred="guess", time="ts", window="1h", by="country")
+    >>> monitor.update({"label": "cat", "guess": "cat", "ts": "2026-01-01 09:30", "country": "DE"})
+    >>> monitor.results(["accuracy"], window=None).to_pylist()
+    [{'country': 'DE', 'n': 1, 'accuracy': 1.0}]
+
+    true, pred, score, weight, time, by: columns; "payload.label" reaches into a record.
+    threshold: with `score`, an event is predicted positive when its score is at least this.
+    scale:     "probability", or "logit" for any real score.
+    window:    `Tumbling`, `Sliding`, a length such as "1h", or None for all time.
+    positive, labels, ignore: as for `ConfusionMatrix`.
+    input_tz, time_format: how to read times that do not say.
+    keep:      how long to keep windows apart; older ones fold into one row.
+    bad_rows:  "skip" tallies a row with an unreadable value, which is otherwise refused.
+    """
+
+    def __init__(
+        self,
+        *,
+        true: str,
+        pred: str | None = None,
+        score: str | None = None,
+        threshold: float | None = None,
+        scale: str = "probability",
+        weight: str | None = None,
+        time: str | None = None,
+        window: Window | str | None = None,
+        by: str | Iterable[str] | None = None,
+        positive: Any = None,
+        labels: Iterable[Any] | None = None,
+        ignore: Any = None,
+        input_tz: str | None = None,
+        time_format: str | None = None,
+        keep: str | timedelta | None = None,
+        max_slices: int = MAX_SLICES,
+        bad_rows: str = "raise",
+    ) -> None:
+        keywords = {name: value for name, value in locals().items() if name != "self"}
+        self._start(MonitorCounts(Settings.checked(**keywords)))
+
+    def _start(self, counts: MonitorCounts) -> None:
+        settings = self.settings = counts.settings
+        self._counts, self._lock = counts, threading.Lock()
+        self._panes_at_expiry, self._events_at_expiry = 0, -1
+        self._tail: list[Any] = []
+        # A value's share of an event's number, for the values that `update` has checked.
+        self._rows: dict[Any, int] = {}
+        self._columns: dict[Any, int] = {}
+        self._slices: dict[Any, int] = {}
+        self._get_true = quick_getter([settings.true])
+        self._get_pred = quick_getter([settings.pred or ""])
+        self._get_slice = quick_getter(settings.by)
+        self._get_time = (
+            quick_getter([settings.time]) if settings.window and settings.time else None
+        )
+        self._read_time = settings.time_reader.one
+
+    @classmethod
+    def _around(cls, counts: MonitorCounts) -> Self:
+        monitor = cls.__new__(cls)
+        monitor._start(counts)
+        return monitor
+
+    def update(self, event: Mapping[str, Any]) -> None:
+        """Count one event: a mapping of column names to values."""
+        try:
+            codes = (
+                self._rows[self._get_true(event)]
+                + self._columns[self._get_pred(event)]
+                + self._slices[self._get_slice(event)]
+            )
+            micros = 0 if self._get_time is None else self._read_time(self._get_time(event))
+        except (LookupError, TypeError, ValueError):
+            micros = None
+        if micros is not None:
+            self._tail.extend((micros, codes))  # one step, which the GIL keeps whole
+            if len(self._tail) < LONGEST_TAIL:
+                return
+        with self._lock:
+            if micros is None:
+                self._update_checked(event)
+            if len(self._tail) >= LONGEST_TAIL:
+                self._settled(exactly=False)
+
+    def update_many(self, batch: Any) -> None:
+        """Count a table (Arrow, pandas, Polars), a dict of columns or a list of events.
+
+        If the batch is refused, none of it counts.
+        """
+        columns = batch_columns(batch, self.settings.columns, self._required())
+        if (rows := check_lengths(columns)) >= LARGE_BATCH:
+            self._absorb_counts(counted_apart(self.settings, columns, rows))
+            return
+        with self._lock:
+            self._counts.add(columns)
+            self._expire_if_due(exactly=False)
+
+    def results(
+        self,
+        metrics: str | Sequence[str] | None = None,
+        *,
+        by: str | Iterable[str] | None = None,
+        window: Window | str | None = _OWN_WINDOW,
+        start: Any = None,
+        end: Any = None,
+        where: Mapping[str, Any] | None = None,
+        cumulative: bool = False,
+        per_class: bool = False,
+    ) -> pa.Table:
+        """A row for each window and slice that has events, in order.
+
+        by:         the slice columns to keep; all by default, and [] rolls every slice up.
+        window:     coarser windows to cut the panes into, or None for all time together.
+        start, end: the range of time, on pane boundaries.
+        where:      `{column: value or values}`, the slices to take.
+        cumulative: each row totals everything up to its window's end.
+        per_class:  a row for each class, whose `n` is its true events.
+        """
+        return self._results(None, metrics, by, window, start, end, where, cumulative, per_class)
+
+    def changes(self) -> Changes:
+        """A cursor whose `results` gives only the windows that changed since it last asked."""
+        return Changes(self)
+
+    def snapshot(
+        self, start: Any = None, end: Any = None, where: Mapping[str, Any] | None = None
+    ) -> Any:
+        """The immutable matrix of the events from `start` to just before `end`, in those slices."""
+        with self._lock:
+            view = self._view(start, end, self.settings.window)
+        return view.snapshot(where)
+
+    def latest(self, where: Mapping[str, Any] | None = None) -> Any:
+        """The snapshot of the newest window. A stray time far beyond the rest is passed over."""
+        window = self.settings.window
+        with self._lock:
+            counts = self._settled()
+            pane = None if window is None else latest_pane(counts)
+            if window is None or pane is None:
+                view = View(counts)
+            else:
+                starts, ends = window.covering([pane])
+                view = View(counts, int(starts[0, 0]), int(ends[0, 0]))
+        return view.snapshot(where)
+
+    @property
+    def tally(self) -> dict[str, int]:
+        """The rows received, those counted, and the rest by reason."""
+        with self._lock:
+            counts = self._settled()
+            reasons = unreadable(counts)
+            return tally_of(counts.events - reasons.total(), reasons + counts.left_out)
+
+    def plot(
+        self, metrics: str | Sequence[str] | None = None, axes: Any = None, **query: Any
+    ) -> Any:
+        """Draw `results(metrics, **query)` over time, a line for each slice. Returns the axes."""
+        from streamcm.display.timeline import results_timeline
+
+        return results_timeline(self.results(metrics, **query), axes)
+
+    def __repr__(self) -> str:
+        settings, tally = self.settings, self.tally
+        parts = {"window": settings.window, "by": list(settings.by), **tally}
+        described = ", ".join(f"{name}={value!r}" for name, value in parts.items() if value != [])
+        return f"<Monitor {described}>"
+
+    def _results(
+        self,
+        cursor: Changes | None,
+        metrics: str | Sequence[str] | None = None,
+        by: str | Iterable[str] | None = None,
+        window: Window | str | None = _OWN_WINDOW,
+        start: Any = None,
+        end: Any = None,
+        where: Mapping[str, Any] | None = None,
+        cumulative: bool = False,
+        per_class: bool = False,
+    ) -> pa.Table:
+        from streamcm.monitoring.results import SliceGroups, results_table
+
+        own = self.settings.window
+        cut = own if window is _OWN_WINDOW else as_window(window, own.tz if own else "UTC")
+        names = None if metrics is None else list(dict.fromkeys(_listed(metrics)))
+        with self._lock:
+            view = self._view(start, end, cut if cut and own else own)
+            if self._counts.changed is None and cursor is not None:
+                self._counts.changed = {}
+            revision, changed = (
+                self._counts.revision,
+                cursor._unseen(self._counts) if cursor else None,
+            )
+        names = view.reading.check(names, per_class)
+        plan = WindowPlan(view, cut, cumulative=cumulative)
+        if changed is not None:
+            plan.show_only_those_with(changed, view)
+        slices = self.settings.by if by is None else column_names(by, "by")
+        table = results_table(view, plan, SliceGroups(view, slices, where), names, per_class)
+        if cursor is not None:  # only now, so that a refused question loses no change
+            cursor._revision = revision
+        return table
+
+    def _view(self, start: Any, end: Any, window: Window | None) -> View:
+        counts = self._settled()
+        first, last = boundary(counts, start, "start", window), boundary(counts, end, "end", window)
+        if first is not None and last is not None and first > last:
+            raise InputError("start is after end")
+        return View(counts, first, last)
+
+    def _required(self) -> tuple[str, ...]:
+        """Keys whose absence from the first events can only be a mistake in their name."""
+        if self._counts.events or self._tail:
+            return ()
+        optional = self.settings.true, *self.settings.by
+        return tuple(name for name in self.settings.columns if name not in optional)
+
+    def _update_checked(self, event: Any) -> None:
+        settings = self.settings
+        values = event_values(event, settings.columns, self._required())
+        checked = checked_event(self._counts, values)
+        if isinstance(checked, str):
+            self._counts.left_out[checked] += 1
+            return
+        self._tail.extend(checked)
+        keys = [
+            values[name] for name in (settings.true, settings.pred or settings.true, *settings.by)
+        ]
+        if settings.pred and not settings.weight and _HAS_GIL and all(map(can_be_a_key, keys)):
+            slice_code, rest = divmod(checked[1], 1 << SLICE_SHIFT)
+            row, column = divmod(rest, 1 << ROW_SHIFT)
+            slice_key = (
+                tuple(keys[2:]) if len(keys) > 3 else keys[2] if settings.by else type(event)
+            )
+            self._slices[slice_key] = slice_code << SLICE_SHIFT
+            self._columns[keys[1]], self._rows[keys[0]] = column, row << ROW_SHIFT
+
+    def _settled(self, *, exactly: bool = True) -> MonitorCounts:
+        """The counts with every event in them. Hold the lock."""
+        if self._tail:
+            tail, self._tail = self._tail, []
+            count_tail(self._counts, tail)
+        self._expire_if_due(exactly=exactly)
+        return self._counts
+
+    def _expire_if_due(self, *, exactly: bool) -> None:
+        """Expiry passes over every cell, so between reads it waits for several new panes."""
+        counts = self._counts
+        if self.settings.keep is None or counts.events == self._events_at_expiry:
+            return
+        if exactly or len(counts.panes) > 1.125 * self._panes_at_expiry + 2:
+            expire(counts)
+            self._panes_at_expiry, self._events_at_expiry = len(counts.panes), counts.events
+
+    def _export(self) -> Export:
+        with self._lock:
+            return self._settled().export()
+
+    def _copy(self) -> Self:
+        counts = MonitorCounts(self.settings)
+        counts.absorb(self._export())
+        return self._around(counts)
+
+    def _absorb(self, other: Any) -> None:
+        check_mergeable(self, other, Monitor)
+        export = other._export()
+        with self._lock:
+            self._settled(exactly=False).absorb(export)
+
+    def _absorb_counts(self, counts: MonitorCounts) -> None:
+        """Add counts that nobody else holds."""
+        with self._lock:
+            ours = self._settled(exactly=False)
+            if not (ours.events or ours.left_out or ours.changed is not None):
+                self._counts = counts
+            else:
+                ours.absorb(counts.export())
+            self._expire_if_due(exactly=False)
+
+
+class Changes:
+    """One consumer's place in a monitor's history."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self._revision: int | None = None
+
+    def _unseen(self, counts: MonitorCounts) -> list[int] | None:
+        """The starts of the panes that changed, or None for all."""
+        if self._revision is None:
+            return None
+        return [start for start, at in (counts.changed or {}).items() if at > self._revision]
+
+    def results(self, metrics: str | Sequence[str] | None = None, **query: Any) -> pa.Table:
+        """As `Monitor.results`: at first every window, then those with new events since."""
+        return self._monitor._results(self, metrics, **query)
+
+
+def _listed(metrics: Any) -> list[Any]:
+    return (
+        list(metrics)
+        if isinstance(metrics, Iterable) and not isinstance(metrics, str)
+        else [metrics]
+    )

@@ -1,0 +1,120 @@
+"""What a monitor's last two axes mean. Panes and slices need to know no more than this."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamcm.counting.entries import Entries
+from streamcm.counting.labels import Spelling, as_label
+from streamcm.counting.vocabulary import IGNORED, MISSING, UNDECLARED, Classes, Vocabulary
+from streamcm.metrics.margins import Array
+from streamcm.monitoring.rows import Rows, ValueColumn
+from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.spellings import Named
+
+
+class Measured(NamedTuple):
+    """Rows of results: the group of each, its events and their weight, and its metrics."""
+
+    groups: Array
+    n: Array
+    total_weight: Array
+    metrics: dict[str, Array]
+    classes: Array | None = None  # each row's place in `Reading.labels`, in rows for each class
+
+
+class Reading(ABC):
+    """The outcomes as they stand at one moment, with their spellings resolved."""
+
+    labels: list[Any]
+    # Each stored code's place for reading, or MISSING if it turned out to spell a missing value.
+    rows: Array
+    columns: Array
+    sizes: tuple[int, int]
+
+    @abstractmethod
+    def check(self, metrics: Sequence[str] | None, per_class: bool) -> list[str]:
+        """The metrics' names, the usual ones for None. Raises if they cannot be answered."""
+
+    @abstractmethod
+    def measure(self, cells: Entries, metrics: Sequence[str], per_class: bool) -> Measured:
+        """`cells` are (group, row, column) in that order, with groups counted from 0 and no gaps."""
+
+    @abstractmethod
+    def snapshot(self, cells: Entries) -> Any:
+        """`cells` are (row, column)."""
+
+
+class Outcomes(ABC):
+    """Turns an event's truth and prediction into a row and a column."""
+
+    truth: ValueColumn
+    vocabularies: list[Vocabulary]
+
+    @property
+    @abstractmethod
+    def sizes(self) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def one(self, values: Mapping[str, Any]) -> tuple[int, int]:
+        """One event's codes."""
+
+    @abstractmethod
+    def encode(self, rows: Rows) -> None:
+        """Fill in the batch's rows and columns."""
+
+    @abstractmethod
+    def values(self) -> tuple[list[Any], list[Any]]:
+        """What each code of the two axes stands for."""
+
+    @abstractmethod
+    def adopt(self, rows: list[Any], columns: list[Any]) -> tuple[Array, Array]:
+        """Our codes for another state's `values`."""
+
+    @abstractmethod
+    def forget(self) -> None:
+        """Call when codes were taken back."""
+
+    @abstractmethod
+    def reading(self) -> Reading: ...
+
+
+class ClassColumns:
+    """Makes columns of classes that obey the settings and agree in kind."""
+
+    def __init__(self, settings: Settings) -> None:
+        rules = settings.rules
+        self._declared = None if rules.labels is None else Named(rules.labels)
+        self._ignored = Named(rules.ignore)
+        self._positive = Named([] if rules.positive is None else [rules.positive])
+        self._skip_bad = settings.bad_rows == "skip"
+        self.all_classes = Classes()
+
+    def column(self, name: str, *, is_truth: bool) -> ValueColumn:
+        values = Vocabulary()
+        code = partial(self._code, values, is_truth)
+        return ValueColumn(name, values, as_label, code, self._skip_bad)
+
+    def adopt(self, column: ValueColumn, values: list[Any]) -> Array:
+        return np.array([self._join(column.vocabulary, value) for value in values], np.int32)
+
+    def _code(self, values: Vocabulary, is_truth: bool, label: Any) -> int:
+        if self._ignored.place(label) is not None:
+            return IGNORED if is_truth else self._join(values, label)
+        if label is not None and self._declared and self._declared.place(label) is None:
+            if not (isinstance(label, Spelling) and label.says_missing):
+                return UNDECLARED
+            label = None
+        # A prediction without its truth is kept: it says what still waits for a label.
+        return MISSING if label is None and not is_truth else self._join(values, label)
+
+    def _join(self, values: Vocabulary, label: Any) -> int:
+        if label is not None:
+            self._positive.place(label)  # refuses text against a number
+            self.all_classes.code(label)
+        return values.code(label)

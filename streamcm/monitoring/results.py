@@ -1,0 +1,142 @@
+"""The table of metrics by window and slice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm.counting.arrow import to_arrow, values_to_arrow
+from streamcm.counting.cells import Cells, FrozenCells
+from streamcm.counting.durations import DAY
+from streamcm.counting.entries import Entries
+from streamcm.counting.stores import run_starts
+from streamcm.counting.timestamps import EARLIEST, LATEST
+from streamcm.errors import InputError, shown
+from streamcm.metrics.margins import Array
+from streamcm.monitoring.panes import TIMELESS
+from streamcm.monitoring.rows import COLUMN, PANE, ROW, SLICE
+from streamcm.monitoring.view import View
+from streamcm.monitoring.window_plan import WindowPlan
+
+_CELLS_AT_ONCE = 1 << 20
+
+
+class SliceGroups:
+    """Slices rolled up to some of their columns, in sorted order with empty values last."""
+
+    def __init__(self, view: View, by: Sequence[str], where: Mapping[str, Any] | None) -> None:
+        columns = [view.slice_values(name) for name in by]
+        keys = list(zip(*columns, strict=True)) if columns else [()] * view.slice_count
+        groups = sorted(set(keys), key=lambda key: [(value is None, value) for value in key])
+        places = {key: place for place, key in enumerate(groups)}
+        self.count = len(groups)
+        self.of_slice = np.array([places[key] for key in keys], np.int32)
+        self.of_slice[~view.chosen_slices(where)] = -1
+        self.columns = {
+            name: values_to_arrow([key[place] for key in groups]) for place, name in enumerate(by)
+        }
+
+
+def grouped_cells(
+    view: View, plan: WindowPlan, groups: SliceGroups
+) -> Iterator[tuple[Array, Array, Entries]]:
+    """Runs of groups in order: each one's window and slices, and its (group, row, column) cells."""
+    sizes = len(plan.starts), groups.count, *view.reading.sizes
+    for panes in _pane_runs(view, plan):
+        cells = Cells(*sizes)
+        for part in view.resolved(plan.first, groups.of_slice, panes):
+            cells.add(part)
+        if plan.span > 1:
+            cells = _moving_sums(cells, plan)
+        for part in cells.frozen(np.flatnonzero(plan.shown)).chunks(whole_axes=2):
+            pairs = part.codes[PANE].astype(np.int64) * groups.count + part.codes[SLICE]
+            starts = run_starts(pairs)
+            group = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(pairs)))
+            windows, slices = part.codes[PANE, starts], part.codes[SLICE, starts]
+            yield windows, slices, part.at(group, part.codes[ROW], part.codes[COLUMN])
+
+
+def results_table(
+    view: View, plan: WindowPlan, groups: SliceGroups, metrics: Sequence[str], per_class: bool
+) -> pa.Table:
+    windows, slices, parts = [np.empty(0, np.int32)], [np.empty(0, np.int32)], []
+    for window, slice_group, cells in grouped_cells(view, plan, groups):
+        parts.append(measured := view.reading.measure(cells, metrics, per_class))
+        windows.append(window[measured.groups])
+        slices.append(slice_group[measured.groups])
+
+    def joined(arrays: list[Any], empty: type) -> pa.Array:
+        return to_arrow(np.concatenate(arrays) if arrays else np.empty(0, empty))
+
+    columns = key_columns(plan, groups, np.concatenate(windows), np.concatenate(slices))
+    if per_class:
+        places = joined([part.classes for part in parts], np.int64)
+        columns.append(("label", values_to_arrow(view.reading.labels).take(places)))
+    columns.append(("n", joined([part.n for part in parts], np.int64)))
+    if view.settings.weight is not None:
+        columns.append(("total_weight", joined([part.total_weight for part in parts], np.float64)))
+    for name in parts[0].metrics if parts else metrics:
+        columns.append((name, joined([part.metrics[name] for part in parts], np.float64)))
+    return named_table(columns)
+
+
+def key_columns(
+    plan: WindowPlan, groups: SliceGroups, windows: Array, slices: Array
+) -> list[tuple[str, pa.Array]]:
+    columns = []
+    if plan.window is not None:
+        # The last window of 9999 ends where no datetime can follow.
+        margin = 0 if plan.window.tz == "UTC" else DAY
+        kind = pa.timestamp("us", plan.window.tz)
+        for name, times in (("window_start", plan.starts), ("window_end", plan.ends)):
+            instants = times.clip(EARLIEST + margin, LATEST - margin)[windows]
+            columns.append((name, to_arrow(instants, times[windows] != TIMELESS, kind)))
+    return columns + [(n, values.take(to_arrow(slices))) for n, values in groups.columns.items()]
+
+
+def named_table(columns: list[tuple[str, pa.Array]]) -> pa.Table:
+    names = [name for name, _ in columns]
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"the slice column {shown(name)} has the name of a result; rename it")
+    return pa.Table.from_arrays([column for _, column in columns], names)
+
+
+def _pane_runs(view: View, plan: WindowPlan) -> Iterator[Array]:
+    """Panes in runs of whole windows, so that memory follows the run and not the monitor."""
+    panes = np.flatnonzero(plan.first >= 0)
+    if plan.span > 1:
+        yield panes
+        return
+    sizes = np.bincount(plan.first[panes], view.cells.sizes(panes), len(plan.starts))
+    runs = (sizes.cumsum() // _CELLS_AT_ONCE)[plan.first[panes]]
+    for run in np.unique(runs):
+        yield panes[runs == run]
+
+
+def _moving_sums(cells: Cells, plan: WindowPlan) -> Cells:
+    """Each window's cells added to those of the next `span` - 1 windows.
+
+    The reach doubles at each step, so a long span costs its logarithm, and nothing is ever
+    subtracted, so weights leave no residue.
+    """
+    places = np.arange(len(plan.starts), dtype=np.int32)
+
+    def add_later(target: Cells, source: FrozenCells, by: int) -> None:
+        later = np.where(places + by < len(places), places + by, -1).astype(np.int32)
+        if by and not plan.cumulative:
+            later[0] = -1  # what expired belongs to no window
+        for part in source.chunks():
+            target.add(part.mapped(later).counted())
+
+    single, reach = cells.frozen(), 1
+    for bit in f"{plan.span:b}"[1:]:
+        add_later(cells, cells.frozen(), reach)
+        reach *= 2
+        if bit == "1":
+            add_later(cells, single, reach)
+            reach += 1
+    return cells

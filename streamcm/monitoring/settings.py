@@ -1,0 +1,171 @@
+"""A monitor's settings, checked once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+from streamcm.accumulators.base import check_same_settings
+from streamcm.accumulators.class_rules import ClassRules
+from streamcm.counting.durations import describe, microseconds
+from streamcm.counting.numbers import as_number
+from streamcm.counting.timestamps import TimeReader
+from streamcm.errors import InputError, shown
+from streamcm.monitoring.spellings import comparable
+from streamcm.monitoring.windows import Tumbling, Window
+
+MAX_SLICES = 50_000
+# These say how strict one run is, not what its counts mean, so they need not match in a merge.
+_PER_RUN = ("max_slices", "bad_rows")
+
+
+@dataclass(frozen=True)
+class Settings:
+    true: str
+    pred: str | None
+    score: str | None
+    threshold: float | None
+    scale: str
+    weight: str | None
+    time: str | None
+    window: Window | None
+    by: tuple[str, ...]
+    rules: ClassRules
+    input_tz: str | None
+    time_format: str | None
+    keep: str | None
+    max_slices: int
+    bad_rows: str
+
+    @classmethod
+    def checked(
+        cls,
+        *,
+        true: str,
+        pred: str | None = None,
+        score: str | None = None,
+        threshold: float | None = None,
+        scale: str = "probability",
+        weight: str | None = None,
+        time: str | None = None,
+        window: Window | str | None = None,
+        by: str | Iterable[str] | None = None,
+        positive: Any = None,
+        labels: Iterable[Any] | None = None,
+        ignore: Any = None,
+        input_tz: str | None = None,
+        time_format: str | None = None,
+        keep: str | timedelta | None = None,
+        max_slices: int = MAX_SLICES,
+        bad_rows: str = "raise",
+    ) -> Settings:
+        window = as_window(window)
+        slices = column_names(by, "by")
+        column_names([true], "true")
+        for role, name in {"pred": pred, "score": score, "weight": weight, "time": time}.items():
+            column_names([] if name is None else [name], role)
+        if (pred is None) == (score is None):
+            raise InputError(
+                "name the predictions with pred= or their scores with score=: just one"
+            )
+        if score is None and (threshold is not None or scale != "probability"):
+            raise InputError("threshold= and scale= belong to a score= column")
+        if scale not in ("probability", "logit"):
+            raise InputError(f"scale must be 'probability' or 'logit', not {shown(scale)}")
+        if window is not None and time is None:
+            raise InputError("a window needs time=, the column that says when each event happened")
+        if window is None and keep is not None:
+            raise InputError("keep= says how long to keep windows, so it needs window=")
+        if type(max_slices) is not int or not 0 < max_slices <= 8_000_000:
+            raise InputError(f"max_slices must be from 1 to 8,000,000, not {shown(max_slices)}")
+        if bad_rows not in ("raise", "skip"):
+            raise InputError(f"bad_rows must be 'raise' or 'skip', not {shown(bad_rows)}")
+        kept = None if keep is None else microseconds(keep, "keep")
+        if window is not None and kept and kept < 0.9 * window.nominal_pane * window.span:
+            raise InputError(f"keep={shown(keep)} is shorter than one window of {window.length}")
+        return cls(
+            true=true,
+            pred=pred,
+            score=score,
+            threshold=_threshold(threshold, scale),
+            scale=scale,
+            weight=weight,
+            time=time,
+            window=window,
+            by=slices,
+            rules=ClassRules.checked(positive, labels, ignore),
+            input_tz=TimeReader(input_tz, time_format).input_tz,
+            time_format=time_format,
+            keep=None if kept is None else describe(kept),
+            max_slices=max_slices,
+            bad_rows=bad_rows,
+        )
+
+    def as_keywords(self) -> dict[str, Any]:
+        """What `checked` needs to give these settings again."""
+        keywords = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "rules"}
+        classes = self.rules.as_settings()
+        return keywords | {name: classes[name] for name in ("positive", "labels", "ignore")}
+
+    def check_mergeable(self, other: Settings) -> None:
+        if self != other:
+            check_same_settings(self._meaning(), other._meaning())
+
+    def _meaning(self) -> dict[str, Any]:
+        keywords = self.as_keywords()
+        for name in _PER_RUN:
+            del keywords[name]
+        keywords["input_tz"] = self.time_reader.zone
+        return {name: comparable(value) for name, value in keywords.items()}
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that is read."""
+        time = self.time if self.window else None
+        names = self.true, self.pred, self.score, self.weight, time, *self.by
+        return tuple(dict.fromkeys(name for name in names if name is not None))
+
+    @property
+    def number_columns(self) -> list[str]:
+        return [name for name in (self.score, self.weight) if name is not None]
+
+    @cached_property
+    def time_reader(self) -> TimeReader:
+        in_other_zone = self.window is not None and self.window.tz != "UTC"
+        return TimeReader(self.input_tz, self.time_format, require_zone=in_other_zone)
+
+
+def as_window(window: Any, tz: str = "UTC") -> Window | None:
+    if window is None or isinstance(window, Window):
+        return window
+    if isinstance(window, str | timedelta):
+        return Tumbling(window, tz)
+    raise InputError(
+        f"a monitor's window is Tumbling(...), Sliding(...) or None, not {shown(window)}"
+    )
+
+
+def column_names(names: Any, role: str) -> tuple[str, ...]:
+    many = isinstance(names, Iterable) and not isinstance(names, str)
+    listed = () if names is None else tuple(names) if many else (names,)
+    for name in listed:
+        if not isinstance(name, str):
+            raise InputError(f"{role}= takes a column's name, not {shown(name)}")
+        if listed.count(name) > 1:
+            raise InputError(f"{role}= names the column {shown(name)} more than once")
+    return listed
+
+
+def _threshold(threshold: Any, scale: str) -> float | None:
+    if threshold is None:
+        return None
+    value = as_number(threshold)
+    if not math.isfinite(value) or (scale == "probability" and not 0 <= value <= 1):
+        raise InputError(
+            f"threshold must be from 0 to 1, or finite under scale='logit', not {shown(threshold)}"
+        )
+    return value

@@ -1,0 +1,139 @@
+"""A monitor's counts at one moment, chosen by time and slice, to be read outside its lock."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamcm.counting.cells import Cells
+from streamcm.counting.columns import is_scalar
+from streamcm.counting.entries import Entries
+from streamcm.counting.labels import Spelling, listed
+from streamcm.counting.timestamps import TimeReader
+from streamcm.errors import InputError, shown
+from streamcm.metrics.margins import Array
+from streamcm.monitoring.counts import MonitorCounts
+from streamcm.monitoring.rows import COLUMN, ROW
+from streamcm.monitoring.slices import as_slice
+from streamcm.monitoring.spellings import any_spelled, as_spelling, comparable, resolved_slices
+from streamcm.monitoring.windows import Window, iso
+
+
+class View:
+    def __init__(self, counts: MonitorCounts, start: int | None = None, end: int | None = None):
+        self.settings, self.horizon = counts.settings, counts.panes.horizon
+        self.start, self.end = start, end
+        self.starts = counts.panes.starts()
+        self.in_range = np.ones(len(self.starts), bool)
+        if start is not None:
+            self.in_range &= self.starts >= start
+        if end is not None:
+            self.in_range &= self.starts < end
+        everything = self.in_range.all()
+        self.cells = counts.cells.frozen(None if everything else np.flatnonzero(self.in_range))
+        self.slice_count, self._slices = len(counts.slices), counts.slices.values()
+        self.reading = counts.outcomes.reading()
+
+    def slice_values(self, name: str) -> list[Any]:
+        """A column's value in each slice."""
+        return resolved_slices(self._stored(name))
+
+    def _stored(self, name: str) -> list[Any]:
+        by = self.settings.by
+        if name not in by:
+            kept = (
+                f"its slices are by {listed(by)}" if by else "it has none: give by= when counting"
+            )
+            raise InputError(f"the monitor has no slices by {shown(name)}; {kept}")
+        return self._slices[by.index(name)]
+
+    def chosen_slices(self, where: Mapping[str, Any] | None) -> Array:
+        """Which slices have, in each named column, the value or one of the values given."""
+        chosen = np.ones(self.slice_count, bool)
+        if where is not None and not isinstance(where, Mapping):
+            raise InputError(f"where must map slice columns to values, not {shown(where)}")
+        for name, wanted in (where or {}).items():
+            values = self.slice_values(name)
+            wanted = [wanted] if is_scalar(wanted) else wanted
+            wanted = [v if isinstance(v, Spelling) else as_slice(v) for v in wanted]
+            if any_spelled(wanted) or any_spelled(self._stored(name)):
+                is_text = any(isinstance(value, str) for value in values)
+                values, wanted = ([_loosely(v, is_text) for v in part] for part in (values, wanted))
+            else:
+                _check_kinds(name, values, wanted)
+            chosen &= np.fromiter(map(set(wanted).__contains__, values), bool, len(values))
+        return chosen
+
+    def resolved(self, panes: Array, slices: Array, only: Array | None = None) -> Iterator[Entries]:
+        """The cells under other pane and slice codes, without those that get a negative one."""
+        for part in (self.cells if only is None else self.cells.only(only)).chunks():
+            yield part.mapped(panes, slices, self.reading.rows, self.reading.columns).counted()
+
+    def snapshot(self, where: Mapping[str, Any] | None) -> Any:
+        total = Cells(*self.reading.sizes)
+        slices = self.chosen_slices(where).astype(np.int32) - 1
+        for part in self.resolved(np.zeros(len(self.starts), np.int32), slices):
+            total.add(part.at(part.codes[ROW], part.codes[COLUMN]))
+        return self.reading.snapshot(total.entries())
+
+
+def unreadable(counts: MonitorCounts) -> Counter[str]:
+    """Events that are in the cells, but lack their truth or turned out to lack a prediction."""
+    reading, reasons = counts.outcomes.reading(), Counter[str]()
+    if (reading.rows < 0).any() or (reading.columns < 0).any():
+        for part in counts.cells.frozen().chunks():
+            no_prediction = reading.columns[part.codes[COLUMN]] < 0
+            no_truth = (reading.rows[part.codes[ROW]] < 0) & ~no_prediction
+            reasons["missing_prediction"] += int(part.events[no_prediction].sum())
+            reasons["missing_label"] += int(part.events[no_truth].sum())
+    return reasons
+
+
+def boundary(counts: MonitorCounts, time: Any, name: str, window: Window | None) -> int | None:
+    """One end of a range, which must be where one of the window's panes begins."""
+    settings = counts.settings
+    if time is None:
+        return None
+    if window is None:
+        raise InputError(f"{name}= needs windows of time, and this monitor has none")
+    # Whoever asks for a day of a Berlin monitor means Berlin's; the data's format is no matter.
+    zone = window.tz if window.tz != "UTC" else settings.input_tz
+    is_number = not isinstance(time, str) and settings.time_reader.pattern is None
+    try:
+        instant = TimeReader(zone, settings.time_format if is_number else None).one(time)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    if instant is None:
+        raise InputError(f"{name}: {shown(time)} is not a time")
+    horizon = counts.panes.horizon
+    if horizon is not None and instant < horizon:
+        raise InputError(
+            f"{name}={iso(instant, window.tz)} is in the windows that keep={settings.keep!r} has "
+            f"folded together; the nearest valid time is {iso(horizon, window.tz)}"
+        )
+    (before,), (after,) = window.panes([instant])
+    if instant != before:
+        raise InputError(
+            f"{name}={iso(instant, window.tz)} falls inside a pane of {window.every}; the nearest "
+            f"valid times are {iso(before, window.tz)} and {iso(after, window.tz)}"
+        )
+    return instant
+
+
+def _loosely(value: Any, is_text: bool) -> Any:
+    spelled = as_spelling(value)
+    return (
+        None if spelled is None or not spelled.text else spelled if is_text else comparable(spelled)
+    )
+
+
+def _check_kinds(name: str, values: Sequence[Any], wanted: Sequence[Any]) -> None:
+    held = next((value for value in values if value is not None), None)
+    for value in wanted:
+        if None not in (held, value) and isinstance(held, str) != isinstance(value, str):
+            raise InputError(
+                f"where gives {shown(value)} for {shown(name)}, whose values are like {shown(held)}"
+            )

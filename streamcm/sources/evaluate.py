@@ -1,0 +1,191 @@
+"""Files to a monitor: cut them into pieces, count each share apart, and merge."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any
+
+from streamcm.counting.jit import expect_work
+from streamcm.counting.threads import thread_count
+from streamcm.errors import InputError, RowError
+from streamcm.monitoring.counts import MonitorCounts
+from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.settings import Settings
+from streamcm.sources.files import Piece, plan
+from streamcm.sources.locations import Source
+from streamcm.sources.pieces import Batch
+
+Progress = Callable[[int, int | None], None]
+
+_LARGEST_TASK = 256 << 20  # bytes
+
+
+def evaluate(
+    sources: Source | Iterable[Source],
+    *,
+    executor: Any = None,
+    format: str | None = None,
+    filesystem: Any = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Monitor:
+    """Count files, globs or directories of predictions. The keywords are `Monitor`'s.
+
+    executor:   a `concurrent.futures.Executor` or a Dask client; by default, a thread a core.
+    format:     "csv", "jsonl", "parquet" or "arrow", where the name and first bytes do not say.
+    filesystem: a pyarrow filesystem in which to look for the paths.
+    progress:   called with the bytes just read, and the bytes in all if that is known.
+    """
+    checked = Settings.checked(**settings)
+    pieces = plan(
+        sources,
+        checked.columns,
+        numbers=checked.number_columns,
+        format=format,
+        skip_malformed=checked.bad_rows == "skip",
+        filesystem=filesystem,
+    )
+    sizes = [piece.size for piece in pieces]
+    total = None if None in sizes else sum(filter(None, sizes))
+    report = _one_at_a_time(progress, total)
+    monitor = Monitor._around(MonitorCounts(checked))
+    if files := [piece for piece in pieces if not piece.local]:
+        partials = (
+            _on_threads(checked, files, report)
+            if executor is None
+            else _on_executor(checked, files, report, executor)
+        )
+        monitor._absorb_counts(_tree_merged(partials))
+    # A pipe may never end, so it goes straight to the monitor, where keep= bounds its memory.
+    for piece in pieces:
+        for batch in piece.batches() if piece.local else ():
+            _count_batch(monitor._counts, batch)
+            monitor._expire_if_due(exactly=False)
+            report(batch.progress)
+    return monitor
+
+
+def _on_threads(
+    settings: Settings, pieces: list[Piece], report: Callable[[int], None]
+) -> Iterator[MonitorCounts]:
+    stop = threading.Event()
+
+    def after_batch(size: int) -> None:
+        if stop.is_set():
+            raise InterruptedError
+        report(size)
+
+    threads = thread_count()
+    expect_work(sum(piece.size or 0 for piece in pieces) * 3e-9)
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            tasks = _tasks(pieces, threads)
+            yield from _in_order(
+                lambda t: pool.submit(_count, settings, t, after_batch), tasks, 2 * threads
+            )
+        finally:
+            stop.set()
+
+
+def _on_executor(
+    settings: Settings, pieces: list[Piece], report: Callable[[int], None], executor: Any
+) -> Iterator[MonitorCounts]:
+    if hasattr(executor, "get_executor"):
+        workers = sum(executor.nthreads().values())
+        executor = executor.get_executor(pure=False)
+    elif isinstance(executor, Executor):
+        workers = getattr(executor, "_max_workers", 16)
+    else:
+        raise InputError("executor must be a concurrent.futures.Executor or a Dask client")
+    tasks = _tasks(pieces, 4 * max(workers, 1))
+    done = _in_order(
+        lambda t: executor.submit(_count_elsewhere, settings, t), tasks, 2 * workers + 2
+    )
+    for task, partial in zip(tasks, done, strict=True):
+        report(sum(piece.size or 0 for piece in task))
+        yield partial._counts
+
+
+def _count_elsewhere(settings: Settings, pieces: Sequence[Piece]) -> Monitor:
+    """A monitor travels in its saved form. Only the whole, not one share, may expire windows."""
+    share = Monitor._around(_count(settings, pieces, lambda size: None))
+    share._events_at_expiry = share._counts.events
+    return share
+
+
+def _count(
+    settings: Settings, pieces: Sequence[Piece], after_batch: Callable[[int], None]
+) -> MonitorCounts:
+    counts = MonitorCounts(settings)
+    for piece in pieces:
+        for batch in piece.batches():
+            _count_batch(counts, batch)
+            after_batch(batch.progress)
+    return counts
+
+
+def _count_batch(counts: MonitorCounts, batch: Batch) -> None:
+    try:
+        counts.add(batch.columns, batch.untyped)
+    except RowError as error:
+        raise InputError(f"{batch.place(error.row)}, {error.column}: {error.cause}") from None
+    counts.left_out["bad_row"] += batch.malformed
+
+
+def _tasks(pieces: list[Piece], wanted: int) -> list[list[Piece]]:
+    """Runs of neighbouring pieces, of about one size."""
+    sizes = [(piece.size or _LARGEST_TASK) + 50_000 for piece in pieces]  # opening costs too
+    count = wanted * -(-sum(sizes) // (wanted * _LARGEST_TASK))
+    tasks: dict[int, list[Piece]] = {}
+    before, total = 0, sum(sizes)
+    for piece, size in zip(pieces, sizes, strict=True):
+        tasks.setdefault((before + size // 2) * count // total, []).append(piece)
+        before += size
+    return list(tasks.values())
+
+
+def _in_order(
+    submit: Callable[[list[Piece]], Future[Any]], tasks: list[list[Piece]], at_once: int
+) -> Iterator[Any]:
+    """Each task's result, with only so many under way or waiting to be taken."""
+    futures: deque[Future[Any]] = deque()
+    try:
+        for task in tasks:
+            futures.append(submit(task))
+            if len(futures) >= at_once:
+                yield futures.popleft().result()
+        while futures:
+            yield futures.popleft().result()
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _tree_merged(partials: Iterable[MonitorCounts]) -> MonitorCounts:
+    """Merge equals with equals, so that only a logarithm of the partials is ever held."""
+    stack: list[tuple[int, MonitorCounts]] = []
+    for counts in partials:
+        height = 0
+        while stack and stack[-1][0] == height:
+            earlier = stack.pop()[1]
+            earlier.absorb(counts.export())
+            counts, height = earlier, height + 1
+        stack.append((height, counts))
+    total = stack[0][1]
+    for _, counts in stack[1:]:
+        total.absorb(counts.export())
+    return total
+
+
+def _one_at_a_time(progress: Progress | None, total: int | None) -> Callable[[int], None]:
+    lock = threading.Lock()
+
+    def report(size: int) -> None:
+        if progress is not None:
+            with lock:
+                progress(size, total)
+
+    return report

@@ -1,0 +1,151 @@
+"""The saved form of a monitor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm.counting.arrow import nulls_of, numbers_of, to_arrow
+from streamcm.counting.entries import Entries
+from streamcm.counting.labels import Spelling, as_label
+from streamcm.metrics.margins import Array
+from streamcm.monitoring.counts import MonitorCounts
+from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.panes import TIMELESS
+from streamcm.monitoring.rows import COLUMN, PANE, ROW, SLICE
+from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.slices import as_slice
+from streamcm.monitoring.spellings import any_spelled, as_spelling
+from streamcm.monitoring.windows import Sliding, Tumbling, Window
+from streamcm.storage.cell_columns import (
+    coded_column,
+    quantity_columns,
+    read_coded,
+    read_entries,
+    read_reasons,
+    require,
+)
+from streamcm.storage.container import Contents
+
+_INSTANT = pa.timestamp("us", "UTC")
+
+
+def write(monitor: Monitor) -> tuple[dict[str, Any], dict[str, pa.Array]]:
+    export = monitor._export()
+    cells, settings = export.cells.entries(), export.settings
+    starts = export.starts[cells.codes[PANE]]
+    columns, spelled = {"pane_start": to_arrow(starts, starts != TIMELESS, _INSTANT)}, []
+    axes = [
+        (name, values, SLICE)
+        for name, values in zip(_slice_names(settings), export.slices, strict=True)
+    ]
+    for name, values, axis in [
+        *axes,
+        ("true", export.rows, ROW),
+        ("predicted", export.columns, COLUMN),
+    ]:
+        if any_spelled(values):
+            spelled.append(name)
+            values = [None if value is None else str(_text(value)) for value in values]
+        distinct = {value: place for place, value in enumerate(dict.fromkeys(values))}
+        places = np.array([distinct[value] for value in values], np.int32)
+        columns[name] = coded_column(places[cells.codes[axis]], list(distinct))
+    details = {
+        "settings": settings_to_json(settings),
+        "spelled": spelled,
+        "horizon": export.horizon,
+        "left_out": dict(sorted((+export.left_out).items())),
+    }
+    return details, columns | quantity_columns(cells)
+
+
+def read(contents: Contents) -> Monitor:
+    details, columns = contents.details, contents.columns
+    counts = MonitorCounts(settings_from_json(details["settings"]))
+
+    def coded(name: str, check: Any) -> tuple[Array, list[Any]]:
+        codes, values = read_coded(columns[name])
+        if name in details["spelled"]:
+            return codes, [None if value is None else Spelling(value + "") for value in values]
+        return codes, list(map(check, values))
+
+    (rows, true), (places, predicted) = coded("true", as_label), coded("predicted", as_label)
+    starts, panes = _read_starts(columns["pane_start"], counts.settings.window)
+    if details["horizon"] is not None:
+        require(counts.settings.keep and type(details["horizon"]) is int, "the horizon is invalid")
+        counts.fold_before(details["horizon"])
+    require(TIMELESS not in starts or len(counts.panes), "a pane has no start")
+    slices, slice_values = _combinations(
+        [coded(n, as_slice) for n in _slice_names(counts.settings)], len(rows)
+    )
+    with counts.growing():
+        maps = counts.panes.adopt(starts), counts.slices.adopt(slice_values)
+        cells: Entries = read_entries(columns, [panes, slices, rows, places]).mapped(
+            *maps, *counts.outcomes.adopt(true, predicted)
+        )
+    counts.add_entries(cells, int(cells.events.sum()))
+    counts.left_out = read_reasons(details["left_out"])
+    return Monitor._around(counts)
+
+
+def settings_to_json(settings: Settings) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        if isinstance(value, Window):
+            every = {"every": value.every} if isinstance(value, Sliding) else {}
+            return {"length": value.length, **every, "tz": value.tz}
+        return {"spelled": value.text} if isinstance(value, Spelling) else value
+
+    return {name: plain(value) for name, value in settings.as_keywords().items()}
+
+
+def settings_from_json(keywords: dict[str, Any]) -> Settings:
+    def rich(value: Any) -> Any:
+        if isinstance(value, list):
+            return [rich(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "spelled" in value:
+            return Spelling(value["spelled"] + "")
+        return Sliding(**value) if "every" in value else Tumbling(**value)
+
+    return Settings.checked(**{name: rich(value) for name, value in keywords.items()})
+
+
+def _slice_names(settings: Settings) -> list[str]:
+    return [f"by.{name}" for name in settings.by]
+
+
+def _text(value: Any) -> str:
+    spelled = as_spelling(value)
+    assert spelled is not None
+    return spelled.text
+
+
+def _read_starts(column: pa.Array, window: Window | None) -> tuple[Array, Array]:
+    require(column.type == _INSTANT, "pane_start is not a timestamp")
+    starts, nulls = numbers_of(column, np.int64), nulls_of(column)
+    starts, panes = np.unique(
+        starts if nulls is None else np.where(nulls, TIMELESS, starts), return_inverse=True
+    )
+    if len(timed := starts[starts != TIMELESS]):
+        require(window and (window.panes(timed)[0] == timed).all(), "a pane is not the window's")
+    return starts, panes
+
+
+def _combinations(
+    columns: Sequence[tuple[Array, list[Any]]], rows: int
+) -> tuple[Array, list[list[Any]]]:
+    """Each row's slice, and each column's value in each slice."""
+    if len(columns) == 1:
+        return columns[0][0], [columns[0][1]]
+    slices, first_rows = np.zeros(rows, np.int64), np.zeros(0, np.int64)
+    for codes, values in columns:
+        _, first_rows, slices = np.unique(slices * len(values) + codes, True, True)
+    return slices, [
+        [values[code] for code in codes[first_rows].tolist()] for codes, values in columns
+    ]
