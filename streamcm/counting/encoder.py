@@ -22,6 +22,7 @@ from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
 
 _FEW = 32  # rows that are quicker to look up as Python objects
+_HEAD = 8192  # rows that show most of a column's values
 _MOST_STRAYS = 4096  # values to remember that are left out
 
 
@@ -79,6 +80,14 @@ class Encoder(dict[Any, int]):
             return 0
         if isinstance(column, list | tuple):
             return self._objects(column, out)
+        if len(column) > 4 * _HEAD and not self:
+            # Rows of a value that is still unresolved take several passes, so keep them few.
+            lowest = self.encode(column[:_HEAD], out[:_HEAD])
+            if self._refused:
+                out[_HEAD:] = BAD
+                return BAD
+            if self:
+                return min(lowest, self.encode(column[_HEAD:], out[_HEAD:]))
         if isinstance(column, np.ndarray):
             return self._numpy(column, out)
         return self._arrow(column, out)
