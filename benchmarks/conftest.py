@@ -86,7 +86,7 @@ def compare(benchmark, request):
 
 @pytest.fixture
 def figure(request):
-    """figure(row, value, "MB", at_most=600) reports a measurement against a limit, if it has one."""
+    """figure(row, value, "MB", at_most=600) reports a measurement against its limit, if any."""
 
     def report(row, value, unit, *, at_most=None, at_least=None):
         limit, met = "", None

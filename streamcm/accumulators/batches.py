@@ -35,7 +35,10 @@ class Batches:
         return IGNORED if code in self._counts.ignored else code
 
     def predicted_code(self, value: Any) -> int:
-        label, counts = as_label(value), self._counts
+        counts = self._counts
+        if type(value) in (int, str) and value in counts.classes.codes:
+            return counts.classes.codes[value]
+        label = as_label(value)
         if label is None:
             return MISSING
         if not counts.rules.allows(label):
@@ -83,12 +86,13 @@ class Batches:
                 counts.left_out["ignored"] += (ignored := int(block[value - pairs.low].sum()))
                 block[value - pairs.low] = 0
                 events -= ignored
-        used = np.flatnonzero(block.any(axis=0) | block.any(axis=1))
+        totals = pairs.totals()
+        used = np.flatnonzero(totals.any(axis=0))
         codes = np.array([counts.classes.code(pairs.low + i) for i in used.tolist()], np.int32)
         counts.reserve()
         if len(used) < len(block):
-            block = block[np.ix_(used, used)]
-        counts.ledger.cells.add_block(codes, codes, block, events)
+            block, totals = block[used].take(used, axis=1), totals[:, used]
+        counts.ledger.cells.add_square(codes, block, totals, events)
         counts.ledger.n += events
 
     def _add_integers(self, true: Column, predicted: Column) -> bool:
@@ -119,8 +123,8 @@ class Batches:
             if not checked and not self._all_declared(pairs):
                 return False
             self.settle()
-            counts.classes.code(int(true[0]))  # from now on, text is refused
-            counts.reserve()
+            if not values:
+                counts.classes.code(low)  # from now on, text is refused
             self.pairs = pairs
             if not checked:
                 self.settle()
@@ -128,7 +132,7 @@ class Batches:
         return False
 
     def _all_declared(self, pairs: IntegerPairs) -> bool:
-        used = np.flatnonzero(pairs.block.any(axis=0) | pairs.block.any(axis=1))
+        used = np.flatnonzero(pairs.totals().any(axis=0))
         return all(self._counts.rules.allows(pairs.low + i) for i in used.tolist())
 
     def _add_any(self, true: Column, predicted: Column, weights: Array | None, t: Any) -> None:

@@ -18,11 +18,11 @@ from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.accumulators.metric_methods import NO_QUICK_ANSWER
 from streamcm.accumulators.reverts import Reverts
-from streamcm.accumulators.tail import LONGEST_TAIL, Counter, as_entries, keyed
+from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, Counter, as_entries, keyed
 from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.integer_pairs import COUNTABLE
 from streamcm.counting.labels import can_be_a_key
-from streamcm.counting.numbers import HEAVIEST, as_weight
+from streamcm.counting.numbers import HEAVIEST, as_number, as_weight
 from streamcm.counting.vocabulary import CLASS_BITS, IGNORED, MISSING
 from streamcm.errors import InputError
 from streamcm.metrics.question import Question
@@ -88,8 +88,8 @@ class ConfusionMatrix(MatrixReads, Accumulator):
                         self._counters[y_true][y_pred].n += 1
                         return
                     event: Any = self._rows[y_true] + self._columns[y_pred]
-                elif 0.0 <= w <= HEAVIEST:
-                    event = self._rows[y_true] + self._columns[y_pred], float(w)
+                elif 0.0 <= (weight := w if type(w) is float else as_number(w)) <= HEAVIEST:
+                    event = self._rows[y_true] + self._columns[y_pred], weight
                 else:
                     raise ValueError
                 self._tail.append(event)
@@ -122,9 +122,8 @@ class ConfusionMatrix(MatrixReads, Accumulator):
                 and pairs.add(y_true, y_pred)
             ):
                 return
-            if self._counts.ledger.window is not None:
+            if self._counts.ledger.window is not None or self._reverts is not None:
                 self._settled()  # order matters
-            self._reverts = None
             self._batches.add(y_true, y_pred, w, t)
             self._drop_expired_classes()
 
@@ -176,11 +175,8 @@ class ConfusionMatrix(MatrixReads, Accumulator):
         ledger, known = counts.ledger, len(counts.classes)
         try:
             event = self._event(y_true, y_pred)
-            if event < 0:
-                counts.left_out[_REASONS[event]] += 1
-                return
             if isinstance(ledger, DecayLedger):
-                moment = ledger.clock.moment(t)
+                moment = ledger.clock.moment(t) if event >= 0 else 0
             elif t is not None:
                 raise InputError("t= belongs to decay by time, as in Decay(half_life='10m')")
         except InputError:
@@ -188,6 +184,9 @@ class ConfusionMatrix(MatrixReads, Accumulator):
             raise
         if len(counts.classes) > known:
             counts.reserve()
+        if event < 0:
+            counts.left_out[_REASONS[event]] += 1
+            return
         if isinstance(ledger, DecayLedger):
             if ledger.clock.must_rescale_for(moment):
                 self._settled()
@@ -196,11 +195,13 @@ class ConfusionMatrix(MatrixReads, Accumulator):
             self._tail.append((event, weight * ledger.clock.boost(moment)))
             return
         self._tail.append(event if weight == 1 else (event, weight))
-        if _HAS_GIL and can_be_a_key(y_true) and can_be_a_key(y_pred):
-            if self._counters is not None and weight == 1:
-                self._settled()  # they lack this pair
-            self._columns[y_pred] = column = event & (1 << CLASS_BITS) - 1
-            self._rows[y_true] = event - column
+        for value, code in (y_true, event >> CLASS_BITS), (y_pred, event & CLASS_MASK):
+            if _HAS_GIL and can_be_a_key(value) and value not in self._columns:
+                self._columns[value] = code
+                if code not in counts.ignored:
+                    self._rows[value] = code << CLASS_BITS
+                if self._counters is not None:
+                    self._settled()  # they lack this value
 
     def _event(self, y_true: Any, y_pred: Any) -> int:
         """The event's number, or the code of the reason to leave it out."""
@@ -253,11 +254,11 @@ class ConfusionMatrix(MatrixReads, Accumulator):
     def _drop_expired_classes(self) -> None:
         """A window over ever new classes must not grow for ever."""
         counts, window = self._counts, self._counts.ledger.window
-        if isinstance(window, Last) and counts.rules.labels is None:
-            if len(counts.classes) > 4 * window.n + LONGEST_TAIL:
-                self._rows, self._columns = {}, {}  # writers now wait for the lock
-                self._counts = self._settled().copy()
-                self._batches, self._followers = Batches(self._counts), {}
+        crowded = isinstance(window, Last) and len(counts.classes) > 4 * window.n + LONGEST_TAIL
+        if crowded and counts.rules.labels is None:
+            self._rows, self._columns = {}, {}  # writers now wait for the lock
+            self._counts = self._settled().copy()
+            self._batches, self._followers = Batches(self._counts), {}
 
     def _locked_answer(self, question: Question, label: Any, keys: tuple[Any, ...]) -> Any:
         watched = self._followers or 0 < len(self._tail) <= _SHORT_TAIL

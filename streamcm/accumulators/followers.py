@@ -17,18 +17,19 @@ from streamcm.accumulators.ledgers import LastLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, as_events
 from streamcm.counting.vocabulary import CLASS_BITS
+from streamcm.metrics.margins import Margins
 from streamcm.metrics.question import Question
 
 _FEW_CLASSES = 48
 _DIAGONAL = CLASS_MASK + 2  # divides an event exactly when truth and prediction agree
 _EXACT = 2.0**500  # floats times this are whole numbers, and those add without rounding
+_FAINT = 1e-100  # lighter weights are not whole even then, and under decay may soon be gone
 
 
 def new_follower(
     counts: MatrixCounts, tail: list[Any], question: Question, label: Any
 ) -> Iterator[Any] | None:
     metric, few = question.metric, len(counts.classes) <= _FEW_CLASSES
-    code = counts.chosen_code(question, label)
     if metric.scope == "ordinal" or (metric.uses_tn and not few):
         return None
     if metric.is_count and counts.decayed:
@@ -39,30 +40,55 @@ def new_follower(
         and not counts.rules.has_positive(counts.classes.values)
     ):
         return None  # which class is positive depends on those that still occur
+    code = counts.chosen_code(question, label)
+    only_adds = counts.ledger.window is None and not counts.ledger.cells.weighted
+    if only_adds and set(map(type, tail)) <= {int}:
+        if metric.name == "accuracy":
+            hits = int(counts.ledger.cells.totals().events[0].sum())
+            return _growing_accuracy(tail, hits, counts.ledger.n)
+        is_rate = not (metric.uses_tn or metric.is_count)
+        if question.average == "macro" and few and is_rate and not counts.ignored:
+            return _growing_macro(tail, counts.margins(), question)
+    if metric.name in ("accuracy", "error_rate"):
+        return _one_class(_Running(counts, tail, pooled=True), question, 0)
     running = _Running(counts, tail, exact_only=metric.uses_tn or metric.is_count)
     if question.needs_class:
         return None if code < 0 else _one_class(running, question, code)
-    if metric.name == "accuracy" and running.only_grows and set(map(type, tail)) <= {int}:
-        return _accuracy(tail, sum(running.tp), sum(running.fn))
     if question.average == "macro" and few and not metric.uses_tn:
         return _macro(running, question)
     return _recomputed(running, question) if metric.uses_tn else _summed(running, question)
 
 
 class _Running:
-    """Each class's tp, fp and fn as Python numbers."""
+    """Each class's tp, fp and fn as Python numbers.
 
-    def __init__(self, counts: MatrixCounts, tail: list[Any], *, exact_only: bool) -> None:
+    Pooled, every event is of class 0, and a wrong one is predicted as class 1.
+    """
+
+    def __init__(
+        self,
+        counts: MatrixCounts,
+        tail: list[Any],
+        *,
+        exact_only: bool = False,
+        pooled: bool = False,
+    ) -> None:
         margins, ledger = counts.margins(scaled=False), counts.ledger
         # With few classes a new one ends the follower, as it can change which is positive.
         spare = [0] * (len(counts.classes) if len(counts.classes) > _FEW_CLASSES else 0)
         self.tp, self.fp, self.fn = (
             part.tolist() + spare for part in (margins.tp, margins.fp, margins.fn)
         )
+        if pooled:
+            right, wrong = sum(self.tp), sum(self.fn)
+            self.tp, self.fp, self.fn = [right, 0], [0, wrong], [wrong, 0]
+        self._pooled = pooled
         self.ignored = set(counts.ignored)
-        weighs = margins.tp + margins.fp + margins.fn > 0
+        sizes = margins.tp + margins.fp + margins.fn
+        weighs = sizes > 0
+        self._faint = margins.weighted and bool((sizes[weighs] < _FAINT).any())
+        self._decayed = counts.decayed
         self.weightless = set(np.flatnonzero(margins.averaged & ~weighs).tolist())
-        self.only_grows = ledger.window is None and not margins.weighted
         self._tail, self._weighted, self._exact_only = tail, margins.weighted, exact_only
         self._occurring = np.flatnonzero(margins.averaged | weighs).tolist()
         self._room, self._leaving = 2**62, []
@@ -76,7 +102,7 @@ class _Running:
         tp, fp, fn, tail = self.tp, self.fp, self.fn, self._tail
         weighted, room, leaving = self._weighted, self._room, self._leaving
         changed, position, step, removed = self._occurring, 0, 1, 0.0
-        if weighted and self._exact_only:
+        if self._faint or (weighted and self._exact_only):
             return
         while True:
             while position < len(tail):
@@ -95,9 +121,13 @@ class _Running:
                         if self._exact_only:
                             return
                         weighted = True
-                        if not weight:
+                        if -_FAINT < weight < _FAINT:
+                            if weight or self._decayed:
+                                return
                             self.weightless |= {event >> CLASS_BITS, event & CLASS_MASK}
                 true, predicted = event >> CLASS_BITS, event & CLASS_MASK
+                if self._pooled:
+                    true, predicted = 0, int(true != predicted)
                 changed.append(true)
                 if true == predicted:
                     tp[true] += weight
@@ -119,16 +149,43 @@ class _Running:
             changed = []
 
 
-def _accuracy(tail: list[int], right: int, wrong: int) -> Iterator[float]:
-    """The commonest read needs no classes at all."""
-    position, before = 0, right + wrong
-    while True:
-        while position < len(tail):
-            if tail[position] % _DIAGONAL:
-                wrong += 1
-            position += 1
-        total = before + position
-        yield (total - wrong) / total
+# The two commonest reads, where events only ever add and have no weights. Their loops wait at
+# the end of the tail instead of passing it, which would finish the iterator for good.
+
+
+def _growing_accuracy(tail: list[int], right: int, before: int) -> Iterator[float]:
+    while not tail:
+        yield right / before
+    for position, event in enumerate(tail, 1):
+        if not event % _DIAGONAL:
+            right += 1
+        while position == len(tail):
+            yield right / (before + position)
+
+
+def _growing_macro(tail: list[int], margins: Margins, question: Question) -> Iterator[float]:
+    tp, fp, fn = (part.astype(float).tolist() for part in (margins.tp, margins.fp, margins.fn))
+    formula, undefined = question.formula, question.undefined_in_average
+    by_class = {}
+    for code in np.flatnonzero(margins.averaged).tolist():
+        top, bottom = formula(tp[code], fp[code], fn[code], 0.0)
+        by_class[code] = top / bottom if bottom else undefined
+    values = by_class.values()
+    while not tail:
+        yield fsum(values) / len(by_class)
+    for position, event in enumerate(tail, 1):
+        true, code = event >> CLASS_BITS, event & CLASS_MASK
+        if true == code:
+            tp[true] += 1.0
+        else:
+            fn[true] += 1.0
+            fp[code] += 1.0
+            top, bottom = formula(tp[code], fp[code], fn[code], 0.0)
+            by_class[code] = top / bottom if bottom else undefined
+        top, bottom = formula(tp[true], fp[true], fn[true], 0.0)
+        by_class[true] = top / bottom if bottom else undefined
+        while position == len(tail):
+            yield fsum(values) / len(by_class)
 
 
 def _one_class(running: _Running, question: Question, code: int) -> Iterator[float]:

@@ -1,29 +1,24 @@
-"""Everything that can be read from a confusion matrix, live or frozen."""
+"""A confusion matrix, live or frozen, as arrays, tables, rankings and pictures."""
 
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from streamcm.accumulators.base import State, check_mergeable
-from streamcm.accumulators.matrix_counts import MatrixCounts
-from streamcm.accumulators.metric_methods import Average, MetricMethods
-from streamcm.accumulators.windows import Decay, Last
+from streamcm.accumulators.matrix_state import MatrixState
 from streamcm.counting.entries import WEIGHT, Entries
 from streamcm.counting.labels import Label
-from streamcm.counting.numbers import as_number
+from streamcm.counting.numbers import as_numbers
 from streamcm.errors import InputError, shown
-from streamcm.metrics.margins import Array, Margins, ratio
+from streamcm.metrics.margins import Array, ratio
 from streamcm.metrics.question import Question, ask
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from streamcm.accumulators.snapshot import Snapshot
 
 Normalize = Literal["true", "pred", "all"] | None
 MOST_DENSE_CLASSES = 20_000
@@ -41,84 +36,10 @@ class ClassValue(NamedTuple):
     support: float
 
 
-class MatrixReads(MetricMethods, State):
+class MatrixReads(MatrixState):
     """Rows are true classes and columns are predictions."""
 
-    __slots__ = ("_counts", "_followers", "_lock")
-
-    _counts: MatrixCounts
-
-    def _start(self, counts: MatrixCounts) -> None:
-        self._counts, self._followers, self._lock = counts, {}, threading.Lock()
-
-    def _settled(self) -> MatrixCounts:
-        """The counts with every event in them. Hold the lock."""
-        return self._counts
-
-    @classmethod
-    def _around(cls, counts: MatrixCounts) -> Any:
-        matrix = cls.__new__(cls)
-        matrix._start(counts)
-        return matrix
-
-    def _copied_counts(self, *, windowed: bool = True) -> MatrixCounts:
-        with self._lock:
-            return self._settled().copy(windowed=windowed)
-
-    def _copy(self) -> Any:
-        return self._around(self._copied_counts())
-
-    def _absorb(self, other: Any) -> None:
-        check_mergeable(self, other, MatrixReads)
-        # Both locks, in one order for everybody, so that a.merge(b) and b.merge(a) cannot jam.
-        first, second = sorted([self._lock, other._lock], key=id)
-        with first, threading.Lock() if second is first else second:
-            self._settled().absorb(other._settled())
-            self._followers = {}
-
-    def snapshot(self) -> Snapshot:
-        """An immutable copy of the present counts, which reads like this one."""
-        from streamcm.accumulators.snapshot import Snapshot
-
-        return Snapshot._around(self._copied_counts(windowed=False))  # type: ignore[no-any-return]
-
-    @property
-    def n(self) -> int:
-        """The number of events."""
-        with self._lock:
-            return self._settled().ledger.n
-
-    @property
-    def total_weight(self) -> float:
-        """The weighted or decayed sum of the events."""
-        with self._lock:
-            return float(self._settled().margins().total)
-
-    @property
-    def weighted(self) -> bool:
-        """Whether the cells hold weights rather than plain counts."""
-        with self._lock:
-            return self._settled().ledger.cells.weighted
-
-    @property
-    def labels(self) -> list[Label]:
-        """The classes in declared order, else sorted."""
-        with self._lock:
-            return self._settled().labels()
-
-    @property
-    def positive(self) -> Label | None:
-        """The class that binary metrics are about, or None if they need `label=`."""
-        with self._lock:
-            counts = self._settled()
-            seen = counts.occurring()
-            return (
-                counts.rules.positive_among(seen, "") if counts.rules.has_positive(seen) else None
-            )
-
-    @property
-    def window(self) -> Last | Decay | None:
-        return self._counts.ledger.window
+    __slots__ = ()
 
     @property
     def tally(self) -> dict[str, int]:
@@ -127,44 +48,6 @@ class MatrixReads(MetricMethods, State):
             counts = self._settled()
             reasons = {**counts.left_out, "expired": counts.ledger.expired}
             return tally_of(counts.ledger.n, reasons)
-
-    def __getitem__(self, cell: tuple[Any, Any]) -> float:
-        if not isinstance(cell, tuple) or len(cell) != 2:
-            raise InputError(f"name a cell as [true, predicted], not {shown(cell)}")
-        with self._lock:
-            counts = self._settled()
-            value = counts.ledger.cells.get([counts.code_of(label) for label in cell], WEIGHT)
-            return value * counts.ledger.scale if counts.decayed else value
-
-    __iter__ = None  # __getitem__ would otherwise make this look like a sequence
-
-    def _answer(
-        self,
-        name: str,
-        label: Any,
-        average: Average | None,
-        beta: float | None,
-        zero_division: float | None,
-    ) -> Any:
-        question = ask(name, None if average == "binary" else average, beta, zero_division)
-        if average is None and question.needs_class and label is None:
-            return self._by_label()[1].each_class(question)
-        plain = label is None and average == "binary" and beta is None and zero_division is None
-        with self._lock:
-            key = name, label, average, beta, zero_division
-            return self._locked_answer(question, label, (key, name) if plain else (key,))
-
-    def _locked_answer(self, question: Question, label: Any, keys: tuple[Any, ...]) -> Any:
-        return self._settled().answer(question, label)
-
-    def _by_label(self) -> tuple[list[Label], Margins]:
-        with self._lock:
-            counts = self._settled()
-            labels, by_code = counts.labels(), counts.margins()
-            # A class with no code, such as a 1 that has not come yet, takes the added zero.
-            codes = [counts.classes.codes.get(label, -1) for label in labels]
-            parts = by_code.tp, by_code.fp, by_code.fn, by_code.averaged
-            return labels, Margins(*(np.append(p, p.dtype.type(0))[codes] for p in parts))
 
     def _cells(self) -> tuple[list[Label], Entries]:
         """The labels, and the filled cells by their places among them, row by row."""
@@ -175,7 +58,7 @@ class MatrixReads(MetricMethods, State):
         return labels, cells.at(rows, columns)[np.argsort(rows * np.int64(len(labels)) + columns)]
 
     def to_numpy(self, normalize: Normalize = None, zero_division: float = math.nan) -> Array:
-        """The matrix in the order of `labels`; as shares of each "true" row, "pred" column or "all"."""
+        """The matrix in the order of `labels`, or shares of each "true", "pred" or of "all"."""
         labels, cells = self._cells()
         if len(labels) > MOST_DENSE_CLASSES:
             raise InputError(
@@ -239,8 +122,20 @@ class MatrixReads(MetricMethods, State):
     def cost(self, costs: Mapping[tuple[Any, Any], float] | Any) -> float:
         """The total under `{(true, predicted): cost}`, or a matrix in the order of `labels`."""
         frozen = self.snapshot()
-        table = cost_table(costs, frozen.labels)
-        return math.fsum(frozen[cell] * cost for cell, cost in table.items())
+        if isinstance(costs, Mapping):
+            prices = _finite_costs(list(costs.values()))
+            return math.fsum(
+                frozen[cell] * price for cell, price in zip(costs, prices, strict=True)
+            )
+        labels, cells = frozen._cells()
+        grid = costs if isinstance(costs, np.ndarray) else np.asarray(costs, object)
+        if grid.shape != (len(labels), len(labels)):
+            raise InputError(
+                f"costs must map (true, predicted) to a cost, or be a {len(labels)} x "
+                f"{len(labels)} matrix in the order of the labels, not one of shape {grid.shape}"
+            )
+        prices = _finite_costs(np.ravel(grid)).reshape(grid.shape)
+        return math.fsum(prices[cells.codes[0], cells.codes[1]] * cells.amounts)
 
     def report(self, digits: int = 4) -> str:
         """The matrix, the metrics of each class and of the whole, and what was left out."""
@@ -288,20 +183,11 @@ def class_question(name: str, zero_division: float | None = None) -> Question:
     return question
 
 
-def cost_table(costs: Any, labels: Sequence[Label]) -> dict[Any, float]:
-    if not isinstance(costs, Mapping):
-        grid = np.asarray(costs, object)
-        if grid.shape != (len(labels), len(labels)):
-            raise InputError(
-                f"costs must map (true, predicted) to a cost, or be a {len(labels)} x "
-                f"{len(labels)} matrix in the order of the labels, not one of shape {grid.shape}"
-            )
-        costs = {(labels[t], labels[p]): grid[t, p] for t, p in np.argwhere(grid != 0)}
-    table = {cell: as_number(cost) for cell, cost in costs.items()}
-    for cell, cost in table.items():
-        if not math.isfinite(cost):
-            raise InputError(f"the cost of {shown(cell)} must be finite, not {cost}")
-    return table
+def _finite_costs(costs: Any) -> Array:
+    prices, _ = as_numbers(costs)
+    if not (finite := np.isfinite(prices)).all():
+        raise InputError(f"a cost must be a finite number, not {shown(costs[finite.argmin()])}")
+    return prices
 
 
 def _how_many(k: int) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcm.metrics.catalog import METRICS
+from streamcm.metrics.question import AVERAGES
 
 Average = Literal["binary", "macro", "micro", "weighted"]
 # A follower that cannot answer leaves the question to the counts.
@@ -31,6 +32,8 @@ class MatrixMetric(Protocol):
 
 
 def _class_metric(name: str) -> ClassMetric:
+    full_names: dict[Any, str] = {"binary": name, **{a: f"{a}_{name}" for a in AVERAGES}}
+
     def method(
         self: MetricMethods,
         label: Any = None,
@@ -38,6 +41,8 @@ def _class_metric(name: str) -> ClassMetric:
         zero_division: float | None = None,
     ) -> Any:
         try:
+            if label is None and zero_division is None:
+                return next(self._followers[full_names[average]])
             return next(self._followers[name, label, average, None, zero_division])
         except NO_QUICK_ANSWER:
             pass

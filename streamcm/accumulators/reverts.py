@@ -55,7 +55,9 @@ class Reverts:
             )
         entry = keyed(np.array([event]))
         if cells.weighted:
-            taken = {WEIGHT: min(weight, held), SQUARED_WEIGHT: min(weight * weight, squares)}
+            taken = {WEIGHT: held, SQUARED_WEIGHT: squares}
+            if events > 1:
+                taken = {WEIGHT: min(weight, held), SQUARED_WEIGHT: min(weight * weight, squares)}
             entry.sums = {name: np.array([value]) for name, value in taken.items()}
         self._counts.ledger.add(entry.negated())
         self._counts.heaviest_reverted = max(self._counts.heaviest_reverted, weight)

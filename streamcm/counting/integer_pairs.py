@@ -66,6 +66,12 @@ class IntegerPairs:
     def span(self) -> tuple[int, int]:
         return self.low, self.low + len(self.block) - 1
 
+    def totals(self) -> Array:
+        """Rows tp, fp and fn, by value."""
+        hits = self.block.diagonal()
+        misses = (self.block.sum(axis=axis, dtype=np.uint32) - hits for axis in (0, 1))
+        return np.array([hits, *misses], np.int64)
+
     def add(self, true: Array, predicted: Array) -> bool:
         """Count two COUNTABLE columns of one length, or change nothing and return False."""
         rows = len(true)
@@ -83,13 +89,13 @@ class IntegerPairs:
                 return block if count(true[share], predicted[share], self.low, block) else None
 
             blocks = in_threads(count_share, shares(rows, max(_ROWS_PER_THREAD, self.block.size)))
-            total = self.block if self.events else None
-            for block in blocks:
-                if block is None:
-                    return False
-                total = block if total is None else np.add(block, total, out=block)
-            assert total is not None
-            self.block = total
+            whole = [block for block in blocks if block is not None]
+            if len(whole) < len(blocks):
+                return False
+            if not self.events:
+                self.block = whole.pop()
+            for block in whole:
+                self.block += block
         self.events += rows
         return True
 

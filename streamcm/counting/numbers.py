@@ -19,6 +19,8 @@ def as_number(value: Any, *, text: bool = False) -> float:
     """A real number, or NaN if it is missing. With `text`, its spelling will do."""
     if type(value) is float:
         return value
+    if isinstance(value, np.floating) or (type(value) is int and abs(value) < 2**63):
+        return float(value)
     value = plain(value)
     if (
         isinstance(value, str)

@@ -8,8 +8,11 @@ import numpy as np
 
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import WEIGHT, Entries
+from streamcm.counting.jit import kernel
 from streamcm.counting.stores import DenseStore
 from streamcm.metrics.margins import Array
+
+_ROWS_PER_CALL = 2000  # a call costs as much as this many rows
 
 
 class ClassTotals(NamedTuple):
@@ -33,6 +36,14 @@ def _add_to_totals(totals: Array, true: Array, predicted: Array, amounts: Array)
     np.add.at(totals[2], true, missed)
 
 
+@kernel()
+def _add_square(block: Array, codes: Array, grid: Array) -> None:
+    for i in range(len(codes)):
+        source, target = block[i], grid[codes[i]]
+        for j in range(len(codes)):
+            target[np.uint32(codes[j])] += source[j]
+
+
 class PairCells(Cells):
     """Axes (true, predicted). Reading after a small addition costs the addition, not the cells."""
 
@@ -45,7 +56,7 @@ class PairCells(Cells):
 
     def keeps_totals_for(self, rows: int) -> bool:
         """Whether updating the totals for these rows is cheaper than recounting them later."""
-        unread = self._rows_since_read + rows + 2000  # a call costs as much as that many rows
+        unread = self._rows_since_read + rows + _ROWS_PER_CALL
         return self._totals is not None and self.size > max(4 * unread, self._QUICK_TO_RECOUNT)
 
     def totals(self) -> ClassTotals:
@@ -68,7 +79,21 @@ class PairCells(Cells):
             _add_to_totals(totals.amounts, entries.codes[0], entries.codes[1], entries.sum(WEIGHT))
         _add_to_totals(totals.events, entries.codes[0], entries.codes[1], entries.events)
         self._totals = totals
-        self._rows_since_read += len(entries) + 2000
+        self._rows_since_read += len(entries) + _ROWS_PER_CALL
+
+    def add_square(self, codes: Array, block: Array, block_totals: Array, events: int) -> None:
+        """Add plain counts among distinct classes, given with their rows tp, fp and fn."""
+        slots = 1 << self._bits[0]
+        totals = self.totals() if self._totals is not None or not self.size else None
+        store, add = self._store_for(events), _add_square.if_worthwhile(5e-9 * block.size)
+        if add and isinstance(store, DenseStore) and not store.sums:
+            add(block, codes, store.counts.reshape(slots, slots))
+        else:
+            self.add_block(codes, codes, block, events)
+        self._totals = None
+        if totals is not None and not self.weighted:
+            totals.events[:, codes] += block_totals
+            self._totals = totals
 
     def add_block(self, rows: Array, columns: Array, block: Array, events: int) -> None:
         self._totals = None

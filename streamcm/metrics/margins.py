@@ -81,6 +81,8 @@ class Margins:
             # Products of counts overflow; scaling by a power of two loses nothing.
             exponent = self.spread(-np.frexp(self.total)[1])
             parts = [np.ldexp(part, exponent) for part in parts]
+        elif question.average == "micro" and np.any(self.total >= 2**62 // (len(self.codes) + 1)):
+            parts = [part * 1.0 for part in parts]  # their sums over classes could overflow
         terms = question.terms(*parts)
         if question.average:
             terms = tuple(term * self.averaged for term in terms)

@@ -16,7 +16,7 @@ from streamcm.metrics.catalog import METRICS, Metric
 from streamcm.metrics.formulas import N, Terms, quotient
 
 AVERAGES = ("macro", "micro", "weighted")
-_F_WITH_BETA = re.compile(r"f(\d+(?:\.\d+)?)")
+_F_WITH_BETA = re.compile(r"f(\d{1,9}(?:\.\d+)?)")
 
 
 @dataclass(frozen=True)

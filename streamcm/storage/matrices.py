@@ -16,6 +16,7 @@ from streamcm.accumulators.snapshot import Snapshot
 from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.entries import Entries
 from streamcm.counting.labels import as_label
+from streamcm.counting.numbers import as_weight
 from streamcm.storage.cell_columns import (
     coded_column,
     quantity_columns,
@@ -35,6 +36,7 @@ def write(matrix: MatrixReads) -> tuple[dict[str, Any], dict[str, pa.Array]]:
         "classes": counts.rules.as_settings(),
         "left_out": dict(sorted((+counts.left_out).items())),
         "decayed": counts.decayed,
+        "heaviest_reverted": counts.heaviest_reverted,
         **ledger_details(counts.ledger),
     }
     true, predicted = (coded_column(axis, counts.classes.values) for axis in cells.codes)
@@ -51,6 +53,7 @@ def read(contents: Contents) -> MatrixReads:
     cells = counts.recoded(labels, read_entries(columns, [rows, places + len(true)]))
     fill_ledger(counts.ledger, cells, details)
     counts.left_out, counts.decayed = read_reasons(details["left_out"]), bool(details["decayed"])
+    counts.heaviest_reverted = as_weight(details["heaviest_reverted"])
     kind = ConfusionMatrix if contents.kind == "ConfusionMatrix" else Snapshot
     require(kind is ConfusionMatrix or counts.ledger.window is None, "a snapshot has a window")
     return kind._around(counts)  # type: ignore[no-any-return]

@@ -1,0 +1,141 @@
+"""What a live matrix and a snapshot share: locked counts, merging, sizes and metrics."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamcm.accumulators.base import State, check_mergeable
+from streamcm.accumulators.matrix_counts import MatrixCounts
+from streamcm.accumulators.metric_methods import Average, MetricMethods
+from streamcm.accumulators.windows import Decay, Last
+from streamcm.counting.entries import WEIGHT
+from streamcm.counting.labels import Label
+from streamcm.errors import InputError, shown
+from streamcm.metrics.margins import Margins
+from streamcm.metrics.question import Question, ask
+
+if TYPE_CHECKING:
+    from streamcm.accumulators.snapshot import Snapshot
+
+
+class MatrixState(MetricMethods, State):
+    """Every read takes the lock, and sees the counts with all waiting events in them."""
+
+    __slots__ = ("_counts", "_followers", "_lock")
+
+    _counts: MatrixCounts
+
+    def _start(self, counts: MatrixCounts) -> None:
+        self._counts, self._followers, self._lock = counts, {}, threading.Lock()
+
+    def _settled(self) -> MatrixCounts:
+        """The counts with every event in them. Hold the lock."""
+        return self._counts
+
+    @classmethod
+    def _around(cls, counts: MatrixCounts) -> Any:
+        matrix = cls.__new__(cls)
+        matrix._start(counts)
+        return matrix
+
+    def _copied_counts(self, *, windowed: bool = True) -> MatrixCounts:
+        with self._lock:
+            return self._settled().copy(windowed=windowed)
+
+    def _copy(self) -> Any:
+        return self._around(self._copied_counts())
+
+    def _absorb(self, other: Any) -> None:
+        check_mergeable(self, other, MatrixState)
+        # Both locks, in one order for everybody, so that a.merge(b) and b.merge(a) cannot jam.
+        first, second = sorted([self._lock, other._lock], key=id)
+        with first, threading.Lock() if second is first else second:
+            self._settled().absorb(other._settled())
+            self._followers = {}
+
+    def snapshot(self) -> Snapshot:
+        """An immutable copy of the present counts, which reads like this one."""
+        from streamcm.accumulators.snapshot import Snapshot
+
+        return Snapshot._around(self._copied_counts(windowed=False))  # type: ignore[no-any-return]
+
+    @property
+    def n(self) -> int:
+        """The number of events."""
+        with self._lock:
+            return self._settled().ledger.n
+
+    @property
+    def total_weight(self) -> float:
+        """The weighted or decayed sum of the events."""
+        with self._lock:
+            return float(self._settled().margins().total)
+
+    @property
+    def weighted(self) -> bool:
+        """Whether the cells hold weights rather than plain counts."""
+        with self._lock:
+            return self._settled().ledger.cells.weighted
+
+    @property
+    def labels(self) -> list[Label]:
+        """The classes in declared order, else sorted."""
+        with self._lock:
+            return self._settled().labels()
+
+    @property
+    def positive(self) -> Label | None:
+        """The class that binary metrics are about, or None if they need `label=`."""
+        with self._lock:
+            counts = self._settled()
+            seen = counts.occurring()
+            return (
+                counts.rules.positive_among(seen, "") if counts.rules.has_positive(seen) else None
+            )
+
+    @property
+    def window(self) -> Last | Decay | None:
+        return self._counts.ledger.window
+
+    def __getitem__(self, cell: tuple[Any, Any]) -> float:
+        if not isinstance(cell, tuple) or len(cell) != 2:
+            raise InputError(f"name a cell as [true, predicted], not {shown(cell)}")
+        with self._lock:
+            counts = self._settled()
+            value = counts.ledger.cells.get([counts.code_of(label) for label in cell], WEIGHT)
+            return value * counts.ledger.scale if counts.decayed else value
+
+    __iter__ = None  # __getitem__ would otherwise make this look like a sequence
+
+    def _answer(
+        self,
+        name: str,
+        label: Any,
+        average: Average | None,
+        beta: float | None,
+        zero_division: float | None,
+    ) -> Any:
+        question = ask(name, None if average == "binary" else average, beta, zero_division)
+        if average is None and question.needs_class and label is None:
+            return self._by_label()[1].each_class(question)
+        keys: tuple[Any, ...] = ((name, label, average, beta, zero_division),)
+        if label is None and beta is None and zero_division is None:
+            is_full_name = average in (None, "binary") or name.startswith(f"{average}_")
+            keys += (name if is_full_name else f"{average}_{name}",)
+        with self._lock:
+            return self._locked_answer(question, label, keys)
+
+    def _locked_answer(self, question: Question, label: Any, keys: tuple[Any, ...]) -> Any:
+        return self._settled().answer(question, label)
+
+    def _by_label(self) -> tuple[list[Label], Margins]:
+        with self._lock:
+            counts = self._settled()
+            labels, by_code = counts.labels(), counts.margins()
+            # A class with no code, such as a 1 that has not come yet, takes the added zero.
+            codes = [counts.classes.codes.get(label, -1) for label in labels]
+            parts = by_code.tp, by_code.fp, by_code.fn, by_code.averaged
+            return labels, Margins(*(np.append(p, p.dtype.type(0))[codes] for p in parts))
