@@ -18,6 +18,7 @@ from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
 
 MISSING_HINT = "a missing value is never a class; missing='skip' leaves such events out"
+_PLAIN = (int, str, np.int64)  # these equal the classes that they stand for
 
 
 class Batches:
@@ -36,7 +37,7 @@ class Batches:
 
     def predicted_code(self, value: Any) -> int:
         counts = self._counts
-        if type(value) in (int, str) and value in counts.classes.codes:
+        if isinstance(value, _PLAIN) and value in counts.classes.codes:
             return counts.classes.codes[value]
         label = as_label(value)
         if label is None:
@@ -48,7 +49,12 @@ class Batches:
 
     def codes(self, y_true: Any, y_pred: Any) -> tuple[int, int]:
         """One event's codes."""
-        return self._encoders[0].one(y_true, "y_true"), self._encoders[1].one(y_pred, "y_pred")
+        name = "y_true"
+        try:
+            true, name = self.true_code(y_true), "y_pred"
+            return true, self.predicted_code(y_pred)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
 
     def forget_classes_after(self, known: int) -> None:
         if len(self._counts.classes) > known:

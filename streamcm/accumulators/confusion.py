@@ -85,7 +85,7 @@ class ConfusionMatrix(MatrixReads, Accumulator):
             if t is None:
                 if w == 1:
                     if self._counters is not None:
-                        self._counters[y_true][y_pred].n += 1
+                        self._counters[y_true][y_pred].n += 1.0
                         return
                     event: Any = self._rows[y_true] + self._columns[y_pred]
                 elif 0.0 <= (weight := w if type(w) is float else as_number(w)) <= HEAVIEST:
@@ -172,7 +172,7 @@ class ConfusionMatrix(MatrixReads, Accumulator):
 
     def _update_checked(self, y_true: Any, y_pred: Any, w: Any, t: Any) -> None:
         counts, weight = self._counts, 1.0 if type(w) is int and w == 1 else as_weight(w)
-        ledger, known = counts.ledger, len(counts.classes)
+        ledger, known = counts.ledger, len(counts.classes.values)
         try:
             event = self._event(y_true, y_pred)
             if isinstance(ledger, DecayLedger):
@@ -182,8 +182,7 @@ class ConfusionMatrix(MatrixReads, Accumulator):
         except InputError:
             self._batches.forget_classes_after(known)
             raise
-        if len(counts.classes) > known:
-            counts.reserve()
+        counts.reserve()
         if event < 0:
             counts.left_out[_REASONS[event]] += 1
             return

@@ -37,7 +37,8 @@ class DecayClock:
 
     def boost(self, moments: Any) -> Any:
         """The stored weight of an event of weight 1."""
-        return 2.0 ** ((moments - self.landmark) / self._half_life)
+        half_lives = (moments - self.landmark) / self._half_life
+        return 2.0**half_lives if type(half_lives) is float else np.exp2(half_lives)
 
     def must_rescale_for(self, moment: int) -> bool:
         reach = _HALF_LIVES_BEFORE_RESCALING * self._half_life

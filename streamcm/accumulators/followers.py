@@ -44,8 +44,8 @@ def new_follower(
     only_adds = counts.ledger.window is None and not counts.ledger.cells.weighted
     if only_adds and set(map(type, tail)) <= {int}:
         if metric.name == "accuracy":
-            hits = int(counts.ledger.cells.totals().events[0].sum())
-            return _growing_accuracy(tail, hits, counts.ledger.n)
+            hits = float(counts.ledger.cells.totals().events[0].sum())
+            return _growing_accuracy(tail, hits, float(counts.ledger.n))
         is_rate = not (metric.uses_tn or metric.is_count)
         if question.average == "macro" and few and is_rate and not counts.ignored:
             return _growing_macro(tail, counts.margins(), question)
@@ -149,18 +149,20 @@ class _Running:
             changed = []
 
 
-# The two commonest reads, where events only ever add and have no weights. Their loops wait at
-# the end of the tail instead of passing it, which would finish the iterator for good.
+# The two commonest reads, where events only ever add and have no weights. They count in floats,
+# which Python adds and divides faster than integers.
 
 
-def _growing_accuracy(tail: list[int], right: int, before: int) -> Iterator[float]:
-    while not tail:
-        yield right / before
-    for position, event in enumerate(tail, 1):
-        if not event % _DIAGONAL:
-            right += 1
-        while position == len(tail):
-            yield right / (before + position)
+def _growing_accuracy(tail: list[int], right: float, total: float) -> Iterator[float]:
+    position = 0
+    while True:
+        end = len(tail)
+        while position < end:
+            if not tail[position] % _DIAGONAL:
+                right += 1.0
+            total += 1.0
+            position += 1
+        yield right / total
 
 
 def _growing_macro(tail: list[int], margins: Margins, question: Question) -> Iterator[float]:
@@ -173,6 +175,7 @@ def _growing_macro(tail: list[int], margins: Margins, question: Question) -> Ite
     values = by_class.values()
     while not tail:
         yield fsum(values) / len(by_class)
+    # This waits at the end of the tail, since passing it would finish the loop for good.
     for position, event in enumerate(tail, 1):
         true, code = event >> CLASS_BITS, event & CLASS_MASK
         if true == code:

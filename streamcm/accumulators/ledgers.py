@@ -149,7 +149,7 @@ class DecayLedger(Ledger[Store]):
         moments = self.clock.moments(times, counted)
         if len(moments):
             self.advance(int(moments.max()))
-            self.add(events[counted].scaled(self.clock.boost(moments)))
+            self.add(events.counted().scaled(self.clock.boost(moments)))
 
     def advance(self, moment: int) -> None:
         factor = self.clock.advance(moment)

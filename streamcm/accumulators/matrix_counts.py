@@ -31,17 +31,17 @@ class MatrixCounts:
         self.rules = rules
         self.classes = rules.new_classes()
         self.ignored = [self.classes.codes[value] for value in rules.ignore]
-        self.ledger: Ledger[PairCells] = new_ledger(window, PairCells, *self._sizes())
+        self._room = len(self.classes)
+        self.ledger: Ledger[PairCells] = new_ledger(window, PairCells, self._room, self._room)
         self.left_out: Counter[str] = Counter()
         self.decayed = isinstance(window, Decay)
         self.heaviest_reverted = 0.0
 
-    def _sizes(self) -> tuple[int, int]:
-        return len(self.classes), len(self.classes)
-
     def reserve(self) -> None:
         """Call after classes have joined."""
-        self.ledger.reserve(*self._sizes())
+        if len(self.classes.values) > self._room:
+            self._room = 1 << (len(self.classes) - 1).bit_length()
+            self.ledger.reserve(self._room, self._room)
 
     def recoded(self, values: Sequence[Label], entries: Entries) -> Entries:
         """Entries whose codes point into `values`, under our codes. New classes join, or none."""
@@ -61,7 +61,7 @@ class MatrixCounts:
         """Classes that no longer occur are dropped. Without the window, the present counts."""
         twin = MatrixCounts(self.rules)
         if windowed:
-            twin.ledger = self.ledger.like(*twin._sizes())
+            twin.ledger = self.ledger.like(twin._room, twin._room)
         twin.ledger.expired = self.ledger.expired
         entries = self.ledger.contents() if windowed else self.ledger.present()
         twin.ledger.add(twin.recoded(self.classes.values, entries))
@@ -126,7 +126,7 @@ class MatrixCounts:
         if self.decayed:
             faded = amounts.sum(axis=0) * self.ledger.scale < _FADED
             amounts = amounts * np.where(faded, 0.0, self.ledger.scale if scaled else 1.0)
-        averaged = (amounts if self.decayed else events).any(axis=0)
+        averaged: Any = (amounts if self.decayed else events).any(axis=0)
         if self.ignored:
             averaged[self.ignored] = False
         return Margins(amounts[0], amounts[1], amounts[2], averaged)

@@ -26,7 +26,7 @@ class Counter:
 
     def __init__(self, event: int) -> None:
         self.event = event
-        self.n: Any = 0
+        self.n: Any = 0.0  # Python adds floats faster, and 2**53 single events take decades
 
     def close(self) -> int:
         """A writer that still holds this counter fails on None, and takes the slow path."""

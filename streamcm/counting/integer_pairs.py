@@ -60,7 +60,8 @@ class IntegerPairs:
         """Counters that cover the inclusive spans, if so many are worth having."""
         low, high = min(span[0] for span in spans), max(span[1] for span in spans)
         width = high - low + 1
-        return cls(low, width) if worth_dense(width * width, events_seen) else None
+        # These save so much an event that they repay their size sooner than dense cells do.
+        return cls(low, width) if worth_dense(width * width, 4 * events_seen) else None
 
     @property
     def span(self) -> tuple[int, int]:

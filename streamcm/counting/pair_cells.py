@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcm.counting.cells import Cells
-from streamcm.counting.entries import WEIGHT, Entries
+from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
 from streamcm.counting.jit import kernel
 from streamcm.counting.stores import DenseStore
 from streamcm.metrics.margins import Array
@@ -44,6 +44,19 @@ def _add_square(block: Array, codes: Array, grid: Array) -> None:
             target[np.uint32(codes[j])] += source[j]
 
 
+@kernel()
+def _add_weighted(
+    codes: Array, weights: Array, squares: Array, counts: Array, sums: Array, square_sums: Array
+) -> None:
+    slots = np.uint32(len(counts))
+    for i in range(codes.shape[1]):
+        true, predicted = np.uint32(codes[0, i]), np.uint32(codes[1, i])
+        if true < slots and predicted < slots:  # a negative code wraps past them
+            counts[true, predicted] += 1
+            sums[true, predicted] += weights[i]
+            square_sums[true, predicted] += squares[i]
+
+
 class PairCells(Cells):
     """Axes (true, predicted). Reading after a small addition costs the addition, not the cells."""
 
@@ -56,8 +69,12 @@ class PairCells(Cells):
 
     def keeps_totals_for(self, rows: int) -> bool:
         """Whether updating the totals for these rows is cheaper than recounting them later."""
+        if self._totals is None:
+            return False
+        if not isinstance(self._store, DenseStore) and not self._rows_since_read:
+            return rows <= max(self.size, 4 * _ROWS_PER_CALL)  # a recount would sort them too
         unread = self._rows_since_read + rows + _ROWS_PER_CALL
-        return self._totals is not None and self.size > max(4 * unread, self._QUICK_TO_RECOUNT)
+        return self.size > max(4 * unread, self._QUICK_TO_RECOUNT)
 
     def totals(self) -> ClassTotals:
         """Valid until the next addition."""
@@ -69,7 +86,8 @@ class PairCells(Cells):
     def add(self, entries: Entries) -> None:
         totals = self._totals if self.keeps_totals_for(len(entries)) else None
         was_weighted, self._totals = self.weighted, None
-        super().add(entries)
+        if not self._add_weighted_events(entries):
+            super().add(entries)
         if totals is None or totals.events.shape[1] != 1 << self._bits[0]:
             return
         entries = entries.counted()
@@ -99,13 +117,32 @@ class PairCells(Cells):
         self._totals = None
         super().add_block(rows, columns, block, events)
 
+    def _add_weighted_events(self, events: Entries) -> bool:
+        names = WEIGHT, SQUARED_WEIGHT
+        if events.counts is not None or events.sums.keys() != set(names):
+            return False
+        store, add = self._store_for(len(events)), _add_weighted.if_worthwhile(1e-8 * len(events))
+        if not add or not isinstance(store, DenseStore):
+            return False
+        store.add(np.empty(0, np.int64), None, dict.fromkeys(names, np.empty(0)))  # makes the sums
+        columns = store.counts, *(store.sums[name] for name in names)
+        grids = [column.reshape(-1, 1 << self._bits[1]) for column in columns]
+        add(events.codes, *(events.sums[name] for name in names), *grids)
+        return True
+
     def _recount(self) -> ClassTotals:
         slots, store = 1 << self._bits[0], self._store
-        if isinstance(store, DenseStore) and not store.sums:
+        if isinstance(store, DenseStore):
             grid = store.counts.reshape(slots, slots)
             hits = grid.diagonal()
             events = np.array([hits, grid.sum(axis=0) - hits, grid.sum(axis=1) - hits])
-            return ClassTotals(events, events)
+            if not self.weighted:
+                return ClassTotals(events, events)
+            # Subtracting the diagonal afterwards would round light errors away.
+            grid = store.sums[WEIGHT].reshape(slots, slots)
+            missed = ~np.eye(slots, dtype=bool)
+            misses = (grid.sum(axis=axis, where=missed) for axis in (0, 1))
+            return ClassTotals(events, np.array([grid.diagonal(), *misses]))
         events = np.zeros((3, slots), np.int64)
         amounts = np.zeros((3, slots)) if self.weighted else events
         for part in self.frozen().chunks():
