@@ -11,7 +11,7 @@ import pyarrow as pa
 from streamcm.counting.arrow import as_one_array, nulls_of, numbers_of
 from streamcm.counting.durations import DAY
 from streamcm.counting.labels import listed
-from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, _rules
+from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, zone_rules
 from streamcm.display import series
 from streamcm.display.columns import iso_time, key_count
 from streamcm.display.figures import LITERAL, plotting, sized_figure
@@ -182,9 +182,9 @@ def _time_axis(panel: Any, starts: Array, ends: Array, zone: str) -> None:
     margin = max((last - first) // 50, (ends - starts).min() // 2)
     low, high = _days(np.array([first - margin, last + margin]))
     panel.set_xlim((low, high) if low < high else (low - 0.5, high + 0.5))
-    locator = dates.AutoDateLocator(_rules(zone), minticks=4, maxticks=10)
+    locator = dates.AutoDateLocator(zone_rules(zone), minticks=4, maxticks=10)
     panel.xaxis.set_major_locator(locator)
-    panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, _rules(zone)))
+    panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone_rules(zone)))
 
 
 def _legend(panel: Any, handles: list[Any], entries: list[str], heading: str) -> None:
