@@ -128,7 +128,8 @@ class Batches:
                 continue
             if not checked and not self._all_declared(pairs):
                 return False
-            self.settle()
+            if self.pairs is not None and not pairs.take_over(self.pairs):
+                self.settle()
             if not values:
                 counts.classes.code(low)  # from now on, text is refused
             self.pairs = pairs

@@ -240,10 +240,13 @@ class ConfusionMatrix(MatrixReads, Accumulator):
         return counts
 
     def _empty_full_tail(self) -> None:
-        unread = not self._followers and self._reverts is None
+        followed = bool(self._followers)
+        unread = not followed and self._reverts is None
         plain = type(self._tail[-1]) is int and self._counts.ledger.window is None
         self._settled()
         self._drop_expired_classes()
+        if followed:
+            self._followers = {None: None}  # so that the next read starts its follower at once
         if unread and plain and 0 < len(self._rows) * len(self._columns) <= _MOST_COUNTERS:
             self._counters = {
                 true: {pred: Counter(row + column) for pred, column in self._columns.items()}

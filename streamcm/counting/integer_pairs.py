@@ -67,6 +67,15 @@ class IntegerPairs:
     def span(self) -> tuple[int, int]:
         return self.low, self.low + len(self.block) - 1
 
+    def take_over(self, narrower: IntegerPairs) -> bool:
+        """Add the counts of a square that lies within this one, if there is room for them."""
+        if self.events + narrower.events > _MOST_EVENTS:
+            return False
+        inside = slice(narrower.low - self.low, narrower.span[1] - self.low + 1)
+        self.block[inside, inside] += narrower.block
+        self.events += narrower.events
+        return True
+
     def totals(self) -> Array:
         """Rows tp, fp and fn, by value."""
         hits = self.block.diagonal()

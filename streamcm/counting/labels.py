@@ -66,6 +66,8 @@ def plain(value: Any) -> Any:
 
 def as_label(value: Any) -> Label | None:
     """The class that a value stands for, or None if it is missing."""
+    if type(value) is str:
+        return _checked_text(value)
     if type(value) is not int:
         value = plain(value)
         if value is None or isinstance(value, str):

@@ -102,8 +102,10 @@ class PairCells(Cells):
     def add_square(self, codes: Array, block: Array, block_totals: Array, events: int) -> None:
         """Add plain counts among distinct classes, given with their rows tp, fp and fn."""
         slots = 1 << self._bits[0]
-        totals = self.totals() if self._totals is not None or not self.size else None
-        store, add = self._store_for(events), _add_square.if_worthwhile(5e-9 * block.size)
+        cheap = self._totals is not None or self.size < block.size // 16
+        totals = self.totals() if cheap else None
+        # The block has been paid for, so dense cells of about its size are worth having too.
+        store, add = self._store_for(4 * events), _add_square.if_worthwhile(5e-9 * block.size)
         if add and isinstance(store, DenseStore) and not store.sums:
             add(block, codes, store.counts.reshape(slots, slots))
         else:
