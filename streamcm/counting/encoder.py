@@ -238,8 +238,8 @@ class Encoder(dict[Any, int]):
 def _hashables(distinct: Column) -> list[Any]:
     """The values as keys to look up; those of a kind that is never kept come as unknown."""
     if isinstance(distinct, np.ndarray):
-        return distinct.tolist() if distinct.dtype.kind not in "mM" else [...] * len(distinct)  # type: ignore[no-any-return]
-    return [...] * len(distinct) if distinct.type.num_fields else distinct.to_pylist()  # type: ignore[no-any-return]
+        return distinct.tolist() if distinct.dtype.kind not in "mM" else [...] * len(distinct)
+    return [...] * len(distinct) if distinct.type.num_fields else distinct.to_pylist()
 
 
 def _look_up(codes: Array, indices: Array, out: Array) -> int:
