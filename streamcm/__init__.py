@@ -7,26 +7,44 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamcm.accumulators.confusion import ConfusionMatrix as ConfusionMatrix
+    from streamcm.accumulators.multilabel import MultilabelMatrix as MultilabelMatrix
+    from streamcm.accumulators.multilabel import MultilabelSnapshot as MultilabelSnapshot
+    from streamcm.accumulators.probabilities import ClassProbabilities as ClassProbabilities
+    from streamcm.accumulators.scores import ScoreHistogram as ScoreHistogram
+    from streamcm.accumulators.scores import ScoreSnapshot as ScoreSnapshot
     from streamcm.accumulators.snapshot import Snapshot as Snapshot
     from streamcm.accumulators.windows import Decay as Decay
     from streamcm.accumulators.windows import Last as Last
     from streamcm.errors import InputError as InputError
+    from streamcm.monitoring.comparison import compare as compare
     from streamcm.monitoring.monitor import Monitor as Monitor
     from streamcm.monitoring.windows import Sliding as Sliding
     from streamcm.monitoring.windows import Tumbling as Tumbling
     from streamcm.sources.evaluate import evaluate as evaluate
+    from streamcm.sources.kafka.consumer import consume as consume
+    from streamcm.storage.sql.late_labels import LateLabels as LateLabels
+    from streamcm.storage.sql.store import Store as Store
     from streamcm.storage.states import load as load
 
 # Each name is imported when first used, so that a small job pays only for what it needs.
 _HOMES = {
+    "ClassProbabilities": "accumulators.probabilities",
     "ConfusionMatrix": "accumulators.confusion",
     "Decay": "accumulators.windows",
     "InputError": "errors",
     "Last": "accumulators.windows",
+    "LateLabels": "storage.sql.late_labels",
     "Monitor": "monitoring.monitor",
+    "MultilabelMatrix": "accumulators.multilabel",
+    "MultilabelSnapshot": "accumulators.multilabel",
+    "ScoreHistogram": "accumulators.scores",
+    "ScoreSnapshot": "accumulators.scores",
     "Sliding": "monitoring.windows",
     "Snapshot": "accumulators.snapshot",
+    "Store": "storage.sql.store",
     "Tumbling": "monitoring.windows",
+    "compare": "monitoring.comparison",
+    "consume": "sources.kafka.consumer",
     "evaluate": "sources.evaluate",
     "load": "storage.states",
 }

@@ -21,7 +21,7 @@ from streamcm.metrics.ordinal import ordinal_kappa
 from streamcm.metrics.question import Question
 
 # A decayed class below this weight is gone: any lighter, and floats lose their precision.
-_FADED = 1e-280
+FADED = 1e-280
 
 
 class MatrixCounts:
@@ -124,7 +124,7 @@ class MatrixCounts:
         """By code. Unscaled, decayed weights are right only in proportion to each other."""
         events, amounts = (part[:, : len(self.classes)] for part in self.ledger.cells.totals())
         if self.decayed:
-            faded = amounts.sum(axis=0) * self.ledger.scale < _FADED
+            faded = amounts.sum(axis=0) * self.ledger.scale < FADED
             amounts = amounts * np.where(faded, 0.0, self.ledger.scale if scaled else 1.0)
         averaged: Any = (amounts if self.decayed else events).any(axis=0)
         if self.ignored:

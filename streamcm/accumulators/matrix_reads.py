@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from streamcm.accumulators.matrix_counts import FADED
 from streamcm.accumulators.matrix_state import MatrixState
 from streamcm.counting.entries import WEIGHT, Entries
 from streamcm.counting.labels import Label
 from streamcm.counting.numbers import as_numbers
 from streamcm.errors import InputError, shown
+from streamcm.metrics.intervals import Interval, normal_quantile
 from streamcm.metrics.margins import Array, ratio
 from streamcm.metrics.question import Question, ask
 
@@ -136,6 +138,31 @@ class MatrixReads(MatrixState):
             )
         prices = _finite_costs(np.ravel(grid)).reshape(grid.shape)
         return math.fsum(prices[cells.codes[0], cells.codes[1]] * cells.amounts)
+
+    def interval(
+        self,
+        metric: str,
+        level: float = 0.95,
+        *,
+        label: Any = None,
+        average: str | None = None,
+        beta: float | None = None,
+        seed: int = 0,
+    ) -> Interval:
+        """(low, high): where the metric of all such events lies, with confidence `level`."""
+        from streamcm.accumulators.grouped import Matrices
+
+        question, z = ask(metric, average, beta), normal_quantile(level)
+        frozen = self.snapshot()
+        counts, (labels, cells) = frozen._counts, frozen._cells()
+        if math.isnan(counts.answer(question, label)) or not len(cells):
+            return Interval(math.nan, math.nan)
+        code = counts.chosen_code(question, label)
+        place = -1 if code < 0 else int(counts.positions(labels)[code])
+        if counts.decayed:  # only the events that still weigh something are evidence
+            cells = cells[cells.amounts > FADED]
+        cells = cells.at(np.zeros(len(cells), np.int32), *cells.codes)
+        return Matrices(cells, counts.rules, labels).interval(question, place, z, seed).only()
 
     def report(self, digits: int = 4) -> str:
         """The matrix, the metrics of each class and of the whole, and what was left out."""

@@ -11,7 +11,7 @@ import click
 from streamcm.errors import InputError, MissingExtraError
 
 # Each is the `command` of the module with its name.
-_COMMANDS = ("demo", "evaluate", "merge", "report")
+_COMMANDS = ("demo", "evaluate", "merge", "report", "consume", "rejected")
 
 
 class BadInput(click.ClickException):

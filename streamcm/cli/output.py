@@ -56,8 +56,9 @@ class Output:
     def results(self, state: Any, **query: Any) -> pa.Table:
         metrics = self.metrics or None
         if isinstance(state, Monitor):
-            options = {"per_class": self.per_class, "cumulative": self.cumulative}
-            return state.results(metrics, **options, **query)
+            return state.results(
+                metrics, per_class=self.per_class, cumulative=self.cumulative, **query
+            )
         if query or self.cumulative:
             raise InputError(f"this is a {type(state).__name__}, which has no windows or slices")
         return single_state_results(state, metrics, self.per_class)

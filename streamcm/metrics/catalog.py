@@ -32,6 +32,17 @@ class Metric:
     is_count: bool = False
     power: int = 0
 
+    @property
+    def lowest(self) -> int:
+        return -1 if self.name.endswith(("mcc", "kappa")) else 0
+
+    @property
+    def share(self) -> Terms | None:
+        """Where the metric is some events out of others, how many of each."""
+        if self.is_count:
+            return lambda *outcomes: (self.terms(*outcomes)[0], sum(outcomes))
+        return self.terms if self.terms in formulas.SHARES else None
+
 
 def _count(name: str, meaning: str) -> Metric:
     position = ("tp", "fp", "fn", "tn").index(name)

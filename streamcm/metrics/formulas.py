@@ -50,6 +50,9 @@ def jaccard(tp: N, fp: N, fn: N, tn: N) -> tuple[N, N]:
     return tp, tp + fp + fn
 
 
+SHARES = (precision, recall, specificity, npv, fpr, fnr, jaccard)
+
+
 def fbeta(beta: float) -> Terms:
     miss_cost = float(beta) ** 2
     hit_value = 1 + miss_cost

@@ -12,7 +12,16 @@ from streamcm.errors import InputError, shown
 from streamcm.storage.container import Contents, pack, unpack
 
 # Each kind of state, and the module whose `write` and `read` know its columns.
-_KINDS = {"ConfusionMatrix": "matrices", "Snapshot": "matrices", "Monitor": "monitors"}
+_KINDS = {
+    "ClassProbabilities": "probabilities",
+    "ConfusionMatrix": "matrices",
+    "Monitor": "monitors",
+    "MultilabelMatrix": "multilabel",
+    "MultilabelSnapshot": "multilabel",
+    "ScoreHistogram": "scores",
+    "ScoreSnapshot": "scores",
+    "Snapshot": "matrices",
+}
 
 
 def to_bytes(state: object) -> bytes:
