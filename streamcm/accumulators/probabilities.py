@@ -1,0 +1,221 @@
+"""The accumulator of class probabilities."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from streamcm.accumulators.base import Accumulator, State, check_mergeable
+from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.matrix_counts import MatrixCounts
+from streamcm.accumulators.matrix_reads import tally_of
+from streamcm.accumulators.probability_counts import LOG_LOSS, ProbabilityCounts
+from streamcm.accumulators.probability_input import NAME, as_matrix, as_row, unscored_rows
+from streamcm.accumulators.score_batches import left_out_of, weights_of
+from streamcm.accumulators.snapshot import Snapshot
+from streamcm.counting.columns import as_column
+from streamcm.counting.encoder import Encoder
+from streamcm.counting.entries import Entries
+from streamcm.counting.labels import Label, as_label
+from streamcm.counting.numbers import as_weight
+from streamcm.counting.vocabulary import IGNORED, MISSING
+from streamcm.errors import InputError, RowError, shown
+from streamcm.metrics import score_catalog
+from streamcm.metrics.margins import ratio
+from streamcm.metrics.score_cells import ScoreCells
+
+_TOP_K = re.compile(r"top_([0-9]{1,9})_accuracy")
+_AUC = re.compile(r"(?:(macro|weighted)_)?roc_auc")
+
+
+class ClassProbabilities(Accumulator):
+    """Metrics of a probability for each class, as `predict_proba` gives them.
+
+    >>> pets = ClassProbabilities(["cat", "dog", "emu"])
+    >>> pets.update_many(["cat", "emu"], [[0.7, 0.2, 0.1], [0.1, 0.5, 0.4]])
+    >>> pets.predictions().accuracy(), pets.top_k_accuracy(2)
+    (0.5, 1.0)
+
+    labels: the classes, in the order of the columns. The rest is as for `ConfusionMatrix`.
+    """
+
+    __slots__ = ("_counts", "_encoder", "_lock", "_places")
+
+    def __init__(
+        self,
+        labels: Iterable[Any],
+        *,
+        positive: Any = None,
+        ignore: Any = None,
+        missing: str = "raise",
+    ) -> None:
+        self._start(ProbabilityCounts(ClassRules.checked(positive, labels, ignore, missing)))
+
+    def _start(self, counts: ProbabilityCounts) -> None:
+        self._counts, self._lock = counts, threading.Lock()
+        self._places = {label: place for place, label in enumerate(counts.labels)}
+        self._encoder = Encoder(self._true_code)
+
+    @classmethod
+    def _around(cls, counts: ProbabilityCounts) -> Self:
+        probabilities = cls.__new__(cls)
+        probabilities._start(counts)
+        return probabilities
+
+    def update(self, y_true: Any, y_proba: Any, w: float = 1) -> None:
+        """Count one event: its probabilities in the order of `labels`, or mapped from them."""
+        try:
+            self.update_many([y_true], [as_row(y_proba, self._counts.labels)], as_weight(w))
+        except RowError as error:
+            raise InputError(f"{error.column}: {error.cause}") from None
+
+    def update_many(self, y_true: Any, y_proba: Any, w: Any = None) -> None:
+        """Count a row of probabilities for each event. If the batch is refused, none counts."""
+        counts, true = self._counts, as_column(y_true, "y_true")
+        matrix = as_matrix(y_proba, counts.labels)
+        weights = weights_of(w, {"y_true": true, NAME: matrix})
+        unscored, rows = unscored_rows(matrix), np.empty(len(matrix), np.int32)
+        with self._lock:
+            self._encoder.encode(true, rows)
+            if error := self._encoder.refusal(rows, "y_true"):
+                self._encoder.forget()
+                raise error
+            left_out = left_out_of(counts.rules, rows, unscored, NAME)
+            counts.add(rows, matrix, weights)
+            counts.left_out.update(left_out)
+
+    @property
+    def n(self) -> int:
+        """The number of events."""
+        with self._lock:
+            return self._counts.n
+
+    @property
+    def total_weight(self) -> float:
+        return float(self._part("pairs").amounts.sum())
+
+    @property
+    def labels(self) -> list[Label]:
+        return list(self._counts.labels)
+
+    @property
+    def tally(self) -> dict[str, int]:
+        """The events received, those counted, and the rest by reason."""
+        with self._lock:
+            return tally_of(self._counts.n, self._counts.left_out)
+
+    def predictions(self) -> Snapshot:
+        """The confusion matrix of the likeliest classes; of equals, the first in `labels`."""
+        matrix = MatrixCounts(self._counts.rules)
+        with self._lock:
+            pairs = self._counts.parts["pairs"].entries()
+            matrix.left_out.update(self._counts.left_out)
+        matrix.ledger.add(matrix.recoded(self._counts.labels, pairs))
+        return Snapshot._around(matrix)  # type: ignore[no-any-return]
+
+    def top_k_accuracy(self, k: int) -> float:
+        """The share of truths among exactly k classes: the likeliest, and of equals the last."""
+        if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
+            raise InputError(f"k must be a whole number, 1 or more, not {shown(k)}")
+        ranks = self._part("ranks")
+        return float(ratio(ranks.amounts[ranks.codes[0] < int(k)].sum(), ranks.amounts.sum()))
+
+    def log_loss(self) -> float:
+        """The mean of -log(probability of the truth)."""
+        ranks = self._part("ranks")
+        return float(ratio(ranks.sum(LOG_LOSS).sum(), ranks.amounts.sum()))
+
+    def roc_auc(self, label: Any = None, average: str | None = "macro") -> Any:
+        """One class against the rest: `label`, the mean over true classes, or each with None."""
+        if average not in ("macro", "weighted", None):
+            raise InputError(f"average must be 'macro', 'weighted' or None, not {shown(average)}")
+        cells, axis = self._part("scores"), self._counts.bins.axis
+        aucs, support = np.full(len(self._places), np.nan), np.zeros(len(self._places))
+        if len(cells):
+            keys = (cells.codes[0] >> 1).astype(np.int64) * len(axis.edges) + cells.codes[1]
+            cells = cells[np.argsort(keys, kind="stable")]
+            rows, bins = cells.codes
+            grouped = ScoreCells(axis, rows >> 1, bins, rows & 1 == 1, cells.amounts, {})
+            aucs, support = score_catalog.roc_auc(grouped), grouped.positives.total
+        if label is not None:
+            return float(aucs[self._place(as_label(label))])
+        if average is None:
+            return aucs
+        shares = (support if average == "weighted" else support > 0)[support > 0]
+        return float(ratio((aucs[support > 0] * shares).sum(), shares.sum()))
+
+    def metric(self, name: str, label: Any = None, **options: Any) -> Any:
+        """By name: "log_loss", "top_5_accuracy", "macro_roc_auc", or one of the predictions'."""
+        text = name if isinstance(name, str) else ""
+        if auc := _AUC.fullmatch(text):
+            return self.roc_auc(label, **{"average": auc[1] or "macro", **options})
+        if (top := _TOP_K.fullmatch(text)) or text == LOG_LOSS:
+            if label is not None or options:
+                raise InputError(f"{name} is not about one class, and takes no options")
+            return self.top_k_accuracy(int(top[1])) if top else self.log_loss()
+        return self.predictions().metric(name, label, **options)
+
+    def snapshot(self) -> ProbabilitySnapshot:
+        """An immutable copy, which reads like this one."""
+        return ProbabilitySnapshot._around(self._copied_counts())
+
+    def report(self, digits: int = 4) -> str:
+        """The report of the predictions, and the metrics of the probabilities."""
+        from streamcm.display.score_report import probabilities_report
+
+        return probabilities_report(self, digits)
+
+    def __repr__(self) -> str:
+        from streamcm.display.score_report import probabilities_repr
+
+        return probabilities_repr(self)
+
+    def _true_code(self, value: Any) -> int:
+        if (label := as_label(value)) is None:
+            return MISSING
+        return IGNORED if label in self._counts.rules.ignore else self._place(label)
+
+    def _place(self, label: Any) -> int:
+        if label not in self._places:
+            raise InputError(self._counts.rules.undeclared(label))
+        return self._places[label]
+
+    def _part(self, name: str) -> Entries:
+        with self._lock:
+            return self._counts.parts[name].entries()
+
+    def _copied_counts(self) -> ProbabilityCounts:
+        with self._lock:
+            return self._counts.copy()
+
+    def _copy(self) -> Self:
+        return self._around(self._copied_counts())
+
+    def _absorb(self, other: Any) -> None:
+        check_mergeable(self, other, ClassProbabilities)
+        theirs = other._copied_counts()
+        with self._lock:
+            self._counts.absorb(theirs)
+
+
+class ProbabilitySnapshot(ClassProbabilities):
+    """Immutable. It adds with `+`, and can be saved."""
+
+    __slots__ = ()
+
+    def update_many(self, y_true: Any, y_proba: Any, w: Any = None) -> None:
+        raise TypeError("a snapshot cannot change")
+
+    def merge(self, other: State) -> Self:
+        raise TypeError("a snapshot cannot change; add to it with +")
+
+    def __iadd__(self, other: State) -> Self:
+        return self + other
+
+    def snapshot(self) -> ProbabilitySnapshot:
+        return self

@@ -1,0 +1,150 @@
+"""From scores to decisions: the matrix at a threshold, and the search for the best one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamcm.accumulators.matrix_counts import MatrixCounts
+from streamcm.accumulators.score_classes import TwoClasses
+from streamcm.accumulators.snapshot import Snapshot
+from streamcm.counting.bins import Bins
+from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
+from streamcm.counting.labels import as_label, listed
+from streamcm.counting.numbers import as_number
+from streamcm.errors import InputError, shown
+from streamcm.metrics.margins import Array
+from streamcm.metrics.question import Question, ask
+from streamcm.metrics.score_catalog import SCORE_METRICS
+from streamcm.metrics.thresholds import Sweep
+
+
+class ThresholdSnapshot(Snapshot):
+    """The matrix of `score >= threshold`. If not `exact`, that is the nearest to the one asked."""
+
+    __slots__ = ("_asked", "_used")
+
+    _asked: float
+    _used: float
+
+    @property
+    def threshold(self) -> float:
+        return self._used
+
+    @property
+    def exact(self) -> bool:
+        return self._used == self._asked
+
+    def report(self, digits: int = 4) -> str:
+        return f"{super().report(digits)}\n\n{self._note()}"
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{self._note()}"
+
+    def _repr_html_(self) -> str:
+        return f"{super()._repr_html_()}<p>{self._note()}</p>"
+
+    def _note(self) -> str:
+        note = f"At threshold {self._used!r}"
+        hint = f", the nearest to {self._asked!r}; declare that in thresholds= to have it exactly"
+        return f"{note}{'' if self.exact else hint}."
+
+    def _copy(self) -> Any:
+        return Snapshot._around(self._copied_counts())  # a sum has no one threshold
+
+
+def matrix_at(bins: Bins, classes: TwoClasses, cells: Entries, threshold: Any) -> ThresholdSnapshot:
+    """`cells` are (is positive, bin)."""
+    asked = used = as_number(threshold)
+    if not bins.low <= asked <= bins.edges[-1]:
+        raise InputError(
+            "a threshold must be from 0 to 1, or any number under scale='logit', "
+            f"not {shown(threshold)}"
+        )
+    code = bins.code(asked)
+    if asked != bins.edges[code] and (cells.codes[1] == code).any():
+        below, above = bins.edges[code : code + 2].tolist()
+        used = above if above - asked < asked - below else below
+        code = bins.code(used)
+    counts = MatrixCounts(classes.rules)
+    pairs = cells.at(cells.codes[0], cells.codes[1] >= code)
+    pairs.sums = {name: s for name, s in pairs.sums.items() if name in (WEIGHT, SQUARED_WEIGHT)}
+    counts.ledger.add(counts.recoded([classes.negative, classes.positive], pairs))
+    matrix: ThresholdSnapshot = ThresholdSnapshot._around(counts)
+    matrix._asked, matrix._used = asked, used
+    return matrix
+
+
+def best_threshold(
+    sweep: Sweep,
+    classes: TwoClasses,
+    metric: str | None,
+    costs: Any,
+    at_least: Mapping[str, float] | None,
+    at_most: Mapping[str, float] | None,
+    budget: float | None,
+) -> float:
+    if costs is not None:
+        if metric is not None:
+            raise InputError("choose a threshold by a metric or by costs=, not by both")
+        (tn, fp), (fn, tp) = _cost_grid(costs, classes)
+        gains = -(tn * sweep.tn + fp * sweep.fp + fn * sweep.fn + tp * sweep.tp)
+    elif metric is None and budget is not None:
+        gains = sweep.flagged
+    else:
+        question = _label_question("f1" if metric is None else metric)
+        gains = sweep.values(question) * (1 if question.metric.higher_is_better else -1)
+
+    allowed, wanted = np.ones(len(gains), bool), []
+    for limits, holds, sign in (at_least, np.greater_equal, ">="), (at_most, np.less_equal, "<="):
+        if limits is not None and not isinstance(limits, Mapping):
+            raise InputError(f"give limits by name, as in {{'fpr': 0.01}}, not {shown(limits)}")
+        for name, limit in (limits or {}).items():
+            allowed &= holds(sweep.values(_label_question(name)), _finite(limit, "a limit"))
+            wanted.append(f"{name} {sign} {shown(limit)}")
+    if budget is not None:
+        if 0 < _finite(budget, "budget") < 1 and sweep.flagged.dtype.kind != "f":
+            raise InputError(f"budget is a number of events, not a share such as {shown(budget)}")
+        allowed &= sweep.flagged <= as_number(budget)
+        wanted.append(f"at most {shown(budget)} events flagged")
+    if len(allowed) and not allowed.any():
+        raise InputError(f"no threshold gives {' and '.join(wanted)}")
+    return sweep.best(gains, allowed)
+
+
+def _label_question(name: str) -> Question:
+    if isinstance(name, str) and name in SCORE_METRICS:
+        raise InputError(f"{name} does not depend on a threshold; use one such as 'f1' or 'recall'")
+    return ask(name)
+
+
+def _cost_grid(costs: Any, classes: TwoClasses) -> Array:
+    """Costs as [[TN, FP], [FN, TP]]."""
+    pair, grid = [classes.negative, classes.positive], np.zeros((2, 2))
+    if not isinstance(costs, Mapping):
+        given = np.asarray(costs, object)
+        if given.shape != (2, 2):
+            raise InputError(
+                "costs must map (true, predicted) to a cost, or be a 2 x 2 matrix in the order "
+                f"of the labels, not {shown(costs)}"
+            )
+        labels = sorted(pair)
+        costs = {(labels[t], labels[p]): given[t, p] for t, p in np.ndindex(2, 2)}
+    for cell, cost in costs.items():
+        named = [as_label(label) for label in cell] if isinstance(cell, tuple) else []
+        if len(named) != 2 or not all(label in pair for label in named):
+            raise InputError(
+                f"name a cost by (true, predicted) from {listed(sorted(pair))}, not {shown(cell)}"
+            )
+        grid[int(named[0] == pair[1]), int(named[1] == pair[1])] = _finite(cost, "a cost")
+    return grid
+
+
+def _finite(value: Any, what: str) -> float:
+    number = as_number(value)
+    if not math.isfinite(number):
+        raise InputError(f"{what} must be a finite number, not {shown(value)}")
+    return number

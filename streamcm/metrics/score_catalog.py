@@ -1,0 +1,86 @@
+"""The score metrics, each giving one value a group, and the table of their names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamcm.metrics.curves import calibration, precisions
+from streamcm.metrics.margins import Array, ratio
+from streamcm.metrics.score_cells import (
+    DOUBT,
+    LOSS_IF_RIGHT,
+    LOSS_IF_WRONG,
+    SQUARED_DOUBT,
+    ScoreCells,
+    starts_of,
+)
+
+_ROUNDING = 1e-12
+
+
+def roc_auc(cells: ScoreCells) -> Array:
+    """A positive and a negative in one bin count as tied."""
+    beaten_by = cells.positives.rate - cells.positives.share / 2
+    area = np.add.reduceat(cells.negatives.share * beaten_by, cells.levels.starts)
+    return cells.ranked(area.clip(0, 1))
+
+
+def roc_auc_bound(cells: ScoreCells) -> Array:
+    """How far the AUC of the unbinned scores can be: each pair in one bin is off by 1/2 at most."""
+    unordered = cells.positives.share * cells.negatives.share
+    unordered[cells.axis.single_valued[cells.levels.bins]] = 0
+    return cells.ranked(np.add.reduceat(unordered, cells.levels.starts) / 2 + _ROUNDING)
+
+
+def average_precision(cells: ScoreCells) -> Array:
+    area = np.add.reduceat(cells.positives.share * precisions(cells), cells.levels.starts)
+    return np.where(cells.positives.total > 0, area.clip(max=1), np.nan)
+
+
+def ks(cells: ScoreCells) -> Array:
+    gaps = abs(cells.positives.rate - cells.negatives.rate)
+    return cells.ranked(np.maximum.reduceat(gaps, cells.levels.starts))
+
+
+def log_loss(cells: ScoreCells) -> Array:
+    sums = cells.sums
+    return cells.mean(np.where(cells.leans_right, sums[LOSS_IF_RIGHT], sums[LOSS_IF_WRONG]))
+
+
+def brier(cells: ScoreCells) -> Array:
+    # Leaning the wrong way, the error is 1 - doubt.
+    beyond_doubt = (cells.amounts - 2 * cells.sums[DOUBT]) * ~cells.leans_right
+    return cells.mean(cells.sums[SQUARED_DOUBT] + beyond_doubt)
+
+
+def ece(cells: ScoreCells, bands: int = 10) -> Array:
+    groups, predicted, observed, amounts = calibration(cells, bands)
+    starts = starts_of(groups)
+    gaps = np.add.reduceat(abs(predicted - observed), starts)
+    return ratio(gaps, np.add.reduceat(amounts, starts))
+
+
+@dataclass(frozen=True)
+class ScoreMetric:
+    name: str
+    function: Callable[[ScoreCells], Array]
+    higher_is_better: bool
+    meaning: str
+
+
+SCORE_METRICS = {
+    metric.name: metric
+    for metric in (
+        ScoreMetric("roc_auc", roc_auc, True, "Chance that a positive outscores a negative"),
+        ScoreMetric(
+            "average_precision", average_precision, True, "Mean precision at each positive's score"
+        ),
+        ScoreMetric("ks", ks, True, "Largest gap between TPR and FPR"),
+        ScoreMetric("log_loss", log_loss, False, "Mean of -log(probability of the truth)"),
+        ScoreMetric("brier", brier, False, "Mean squared error of the probability"),
+        ScoreMetric("ece", ece, False, "Mean gap of probability and outcome, over 10 bands"),
+    )
+}
