@@ -67,6 +67,11 @@ class Cells:
             return
         bits = tuple(map(max, self._bits, _bits_for(sizes)))
         _check_bits(bits)
+        is_dense = isinstance(self._store, DenseStore)
+        if is_dense and bits[1:] == self._bits[1:] and 1 << sum(bits) <= DENSE_BUDGET:
+            self._bits = bits  # a longer first axis leaves every key as it is
+            self._store.lengthen(1 << sum(bits))  # type: ignore[union-attr]
+            return
         content = self._store.filled()
         keys = np.empty_like(content.keys)
         for start in range(0, len(keys), _CHUNK):
@@ -177,7 +182,7 @@ def _check_bits(bits: tuple[int, ...]) -> None:
 
 
 def _pack(codes: Array, bits: tuple[int, ...]) -> Array:
-    keys = codes[0].astype(np.int64)
+    keys: Array = codes[0].astype(np.int64)
     for axis in range(1, len(bits)):
         keys <<= bits[axis]
         keys |= codes[axis]

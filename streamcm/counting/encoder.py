@@ -146,6 +146,13 @@ class Encoder(dict[Any, int]):
         elif arrow.is_numeric(kind):
             return self._numpy(arrow.numbers_of(array), out)
         elif pa.types.is_string_view(kind):
+            # A view of up to twelve bytes holds the text itself, padded with zeros.
+            views = memoryview(array.buffers()[1])[16 * array.offset : 16 * (array.offset + rows)]
+            is_inline = np.frombuffer(views, np.int32)[::4].max() <= 12
+            if is_inline and (intern := intern_text.if_worthwhile(1e-4 + 2e-8 * rows)):
+                return self._text(
+                    intern, "view", np.arange(0, 16 * rows + 1, 16), views, array, out
+                )
             return self._arrow(array.cast(pa.large_string()), out)
         if not pa.types.is_dictionary(kind):
             try:
@@ -183,11 +190,12 @@ class Encoder(dict[Any, int]):
     def _text(
         self, intern: Any, family: str, offsets: Array, data: object, values: Column, out: Array
     ) -> int:
-        words = overlapping_words(data)
+        raw, words = np.frombuffer(data, np.uint8), overlapping_words(data)  # type: ignore[call-overload]
+        raw.flags.writeable = False  # one type for Numba, so one compilation
 
         def run(table: Table, start: int) -> tuple[int, int]:
             state = table.slots, table.shift, table.keys, table.tails, table.codes, table.used
-            return intern(offsets[start:], words, out[start:], *state)  # type: ignore[no-any-return]
+            return intern(offsets[start:], raw, words, out[start:], *state)  # type: ignore[no-any-return]
 
         return self._interned(family, run, values, out)
 
@@ -244,6 +252,7 @@ def _hashables(distinct: Column) -> list[Any]:
 
 def _look_up(codes: Array, indices: Array, out: Array) -> int:
     if take := take_codes.if_worthwhile(3e-9 * len(indices)):
-        return int(take(codes, indices, out))
-    codes.take(indices, out=out)
-    return int(out.min(initial=0))
+        take(codes, indices, out)
+    else:
+        codes.take(indices, out=out)
+    return 0 if len(codes) <= len(out) and codes.min() >= 0 else int(out.min(initial=0))

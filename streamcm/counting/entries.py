@@ -58,7 +58,7 @@ class Entries:
     @property
     def amounts(self) -> Array:
         """What metrics are made of: weights where there are any, else counts."""
-        return self.sums[WEIGHT] if WEIGHT in self.sums else self.events
+        return self.sum(WEIGHT) if WEIGHT in self.sums else self.events
 
     def sum(self, name: str) -> Array:
         return self.sums[name] if name in self.sums else implied_sum(name, self.events)

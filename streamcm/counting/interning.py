@@ -6,14 +6,18 @@ then decides, once, what that value means. Tables are only caches: a full one is
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from streamcm.counting.jit import kernel
+from streamcm.counting.parser_jit import parser_kernel
 from streamcm.metrics.margins import Array
 
 UNRESOLVED = -16
 _MIX, _MIX_AGAIN = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
 _FIRST_BYTES = np.array([(1 << 8 * length) - 1 for length in range(9)], np.uint64)
+_TWO_WORDS = _FIRST_BYTES[np.clip(np.arange(17)[:, None] - [0, 8], 0, 8)].ravel()
 _SLOTS_PER_ENTRY = 8  # nearly empty, because a collision costs a mispredicted branch
 
 
@@ -21,8 +25,9 @@ class Table:
     def __init__(self, capacity: int = 512, tail_words: int = 4096) -> None:
         self.capacity = capacity
         self.slots = np.zeros(capacity * _SLOTS_PER_ENTRY, np.uint32)  # entry numbers, from 1
-        # A text's first and second words, its length, and where its other words are in `tails`.
-        self.keys = np.empty((capacity + 1, 4), np.uint64)
+        # Four for each entry: a text's first two words, its length, and where `tails` has the rest.
+        self.keys = np.empty(4 * (capacity + 1), np.uint64)
+        self.keys[:4] = np.iinfo(np.uint64).max  # what an empty slot points at matches nothing
         self.tails = np.empty(tail_words, np.uint64)
         self.codes = np.empty(capacity + 1, np.int32)
         self.used = np.zeros(2, np.int64)  # entries, tail words
@@ -45,7 +50,7 @@ def intern_words(
         word = np.uint64(words[row])
         slot = (word * _MIX) >> shift
         entry = slots[slot]
-        while entry and keys[entry, 0] != word:
+        while entry and keys[4 * entry] != word:
             slot = (slot + np.uint64(1)) & mask
             entry = slots[slot]
         if not entry:
@@ -53,23 +58,64 @@ def intern_words(
                 return row, lowest
             used[0] += 1
             entry = slots[slot] = np.uint32(used[0])
-            keys[entry, 0] = word
+            keys[4 * entry] = word
             codes[entry] = UNRESOLVED - used[0]
         out[row] = codes[entry]
         lowest = min(lowest, codes[entry])
     return len(words), lowest
 
 
-def _word(words: Array, start: np.int64, length: np.int64) -> np.uint64:
+def _word(words: Array, start: Any, length: Any) -> np.uint64:
     """Up to eight bytes from `start`, padded with zeros. Never reads past the buffer."""
     inside = np.uint64(min(start, len(words) - 1))
     overhang = np.uint64(8) * (np.uint64(start) - inside) & np.uint64(63)
     return np.uint64(words[inside] >> overhang & _FIRST_BYTES[np.uint64(max(min(length, 8), 0))])
 
 
-@kernel(_word)
+def _load(data: Array, at: np.uint64) -> np.uint64:
+    """Eight bytes, which compiles to one load."""
+    word = np.uint64(0)
+    for place in range(8):
+        word |= np.uint64(data[at + np.uint64(place)]) << np.uint64(8 * place)
+    return word
+
+
+def _known_run(
+    offsets: Array,
+    data: Array,
+    out: Array,
+    slots: Array,
+    keys: Array,
+    codes: Array,
+    shift: int,
+    row: int,
+    stop: int,
+) -> Any:
+    """The usual case in a tight loop: short texts that count, found at the first try."""
+    one, two = np.uint64(1), np.uint64(2)
+    at, end = np.uint64(row), np.uint64(stop)
+    while at < end:
+        start = np.uint64(offsets[at])
+        length = np.uint64(offsets[at + one]) - start
+        if length > np.uint64(16):
+            break
+        first = _load(data, start) & _TWO_WORDS[two * length]
+        second = _load(data, start + np.uint64(8)) & _TWO_WORDS[two * length + one]
+        entry = np.uint64(slots[(first + second * _MIX_AGAIN) * _MIX >> shift])
+        key = entry << two
+        if (keys[key] ^ first) | (keys[key + one] ^ second) | (keys[key + two] ^ length):
+            break
+        if codes[entry] < 0:
+            break
+        out[at] = codes[entry]
+        at += one
+    return np.int64(at)
+
+
+@parser_kernel(_word, _load, _known_run)
 def intern_text(
     offsets: Array,
+    data: Array,
     words: Array,
     out: Array,
     slots: Array,
@@ -81,12 +127,18 @@ def intern_text(
 ) -> tuple[int, int]:
     """As `intern_words`, for text. `words[i]` is the eight bytes from byte i on."""
     mask, lowest = np.uint64(len(slots) - 1), 0
-    for row in range(len(out)):
+    row, roomy = 0, len(out)
+    while roomy and offsets[roomy - 1] > len(data) - 16:
+        roomy -= 1
+    while True:
+        row = _known_run(offsets, data, out, slots, keys, codes, shift, row, roomy)
+        if row == len(out):
+            return row, lowest
         start = np.int64(offsets[row])
         length = np.int64(offsets[row + 1]) - start
         # Two words whatever the length: a branch on it would be mispredicted.
         first, second = _word(words, start, length), _word(words, start + 8, length - 8)
-        digest = first * _MIX + second * _MIX_AGAIN
+        digest = (first + second * _MIX_AGAIN) * _MIX
         if length > 16:
             for at in range(16, length, 8):
                 digest = (digest ^ digest >> np.uint64(29)) * _MIX
@@ -94,10 +146,10 @@ def intern_text(
         slot = digest >> shift
         entry = slots[slot]
         while entry:
-            differs = (keys[entry, 0] ^ first) | (keys[entry, 1] ^ second)
-            differs |= keys[entry, 2] ^ np.uint64(length)
+            differs = (keys[4 * entry] ^ first) | (keys[4 * entry + 1] ^ second)
+            differs |= keys[4 * entry + 2] ^ np.uint64(length)
             if length > 16 and not differs:
-                tail = np.int64(keys[entry, 3]) - 2
+                tail = np.int64(keys[4 * entry + 3]) - 2
                 for at in range(16, length, 8):
                     differs |= tails[tail + (at >> 3)] ^ _word(words, start + at, length - at)
             if not differs:
@@ -109,25 +161,28 @@ def intern_text(
                 return row, lowest
             used[0] += 1
             entry = slots[slot] = np.uint32(used[0])
-            keys[entry, 0], keys[entry, 1] = first, second
-            keys[entry, 2], keys[entry, 3] = np.uint64(length), np.uint64(used[1])
+            keys[4 * entry], keys[4 * entry + 1] = first, second
+            keys[4 * entry + 2], keys[4 * entry + 3] = np.uint64(length), np.uint64(used[1])
             for at in range(16, length, 8):
                 tails[used[1]] = _word(words, start + at, length - at)
                 used[1] += 1
             codes[entry] = UNRESOLVED - used[0]
         out[row] = codes[entry]
         lowest = min(lowest, codes[entry])
-    return len(out), lowest
+        row += 1
 
 
 @kernel()
-def take_codes(codes: Array, indices: Array, out: Array) -> int:
-    """Write the code that each index points at to `out`. Returns the lowest."""
-    last, lowest = np.uint64(len(codes) - 1), 0
-    for row in range(len(indices)):
-        out[row] = code = codes[min(np.uint64(indices[row]), last)]
-        lowest = min(lowest, code)
-    return lowest
+def take_codes(codes: Array, indices: Array, out: Array) -> None:
+    """Write the code that each index points at to `out`."""
+    last, row = np.uint64(len(codes) - 1), np.uint64(0)
+    while row < np.uint64(len(indices)):
+        index = np.uint64(indices[row])
+        if index > last:  # the exit also keeps LLVM from gather instructions, which are slower
+            out[row:] = codes[last]
+            return
+        out[row] = codes[index]
+        row += np.uint64(1)
 
 
 def overlapping_words(data: object) -> Array:

@@ -57,16 +57,30 @@ class DenseStore:
             for values in self.sums.values():
                 values[emptied] = 0
 
+    def lengthen(self, size: int) -> None:
+        def longer(values: Array) -> Array:
+            result = np.zeros(size, values.dtype)
+            result[: len(values)] = values
+            return result
+
+        self.counts = longer(self.counts)
+        self.sums = {name: longer(values) for name, values in self.sums.items()}
+
     def get(self, key: int, name: str | None = None) -> int | float:
-        value: int | float = (self.sums[name] if name in self.sums else self.counts).item(key)
+        value: int | float = self.sums.get(name or "", self.counts).item(key)
         return value
 
     def filled(self) -> Keyed:
         return self._at(np.flatnonzero(self.counts != 0))
 
     def filled_under(self, prefixes: Array, shift: int) -> Keyed:
-        rows, rest = np.nonzero(self.counts.reshape(-1, 1 << shift)[prefixes])
-        return self._at(prefixes.astype(np.int64)[rows] << shift | rest)
+        grid = self.counts.reshape(-1, 1 << shift)
+        if len(prefixes) and prefixes[-1] - prefixes[0] == len(prefixes) - 1:
+            found = np.flatnonzero(grid[prefixes[0] : prefixes[-1] + 1] != 0)
+            return self._at(found + (int(prefixes[0]) << shift))
+        found = np.flatnonzero(grid[prefixes] != 0)
+        rest = found & (1 << shift) - 1
+        return self._at(prefixes.astype(np.int64)[found >> shift] << shift | rest)
 
     def _at(self, keys: Array) -> Keyed:
         return Keyed(keys, self.counts[keys], {name: s[keys] for name, s in self.sums.items()})
@@ -150,7 +164,7 @@ class SparseStore:
 def _summed(parts: list[Keyed], names: set[str]) -> Keyed:
     """One row for each distinct key, in order."""
     keys = np.concatenate([part.keys for part in parts])
-    if not names and all(part.counts.strides == (0,) for part in parts):
+    if not names and all((part.counts == 1).all() for part in parts):
         keys.sort()  # bare events need no argsort, which is several times slower
         starts = run_starts(keys)
         return Keyed(keys[starts], np.diff(starts, append=len(keys)), {})

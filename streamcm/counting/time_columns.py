@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamcm.counting import arrow, time_kernels
 from streamcm.counting.durations import DAY
+from streamcm.counting.time_kernels import BLANK, LEFT, ZONELESS
 from streamcm.counting.time_text import (
     AMBIGUOUS_FROM,
     NANOSECONDS,
@@ -18,41 +20,16 @@ from streamcm.counting.time_text import (
     looks_like_date,
 )
 from streamcm.counting.time_zones import EARLIEST, LATEST, Micros, to_utc
+from streamcm.counting.timestamps import Mask, TimeReader, Times
 from streamcm.errors import InputError
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from streamcm.counting.timestamps import TimeReader
-
-Mask = NDArray[np.bool_]
-
-# Text is read value by value until this many rows have made loading the compiled parser worthwhile.
-_rows_before_compiling = 100_000
 
 _TICK_NANOSECONDS = {**NANOSECONDS, "D": DAY * 1000}
 _NUMPY_TICKS = {(unit, 1) for unit in NANOSECONDS}
-_NUMBER_TYPES = {"halffloat": "f2", "float": "f4", "double": "f8"} | {
-    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
-
-
-class Times(NamedTuple):
-    """A column of instants. `micros` is arbitrary in rows that are `missing` or `bad`."""
-
-    micros: Micros
-    missing: Mask | None = None
-    bad: Mask | None = None
-    cause: str | None = None  # Why the first bad row is bad.
 
 
 def read(reader: TimeReader, column: Any, check_range: bool) -> Times:
     if isinstance(column, list | tuple):
         return _read_list(reader, column)
-    import pyarrow as pa
-
-    from streamcm.counting import arrow
-
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "iuf" and column.itemsize <= 8:
             column = arrow.to_arrow(column)
@@ -70,8 +47,8 @@ def read(reader: TimeReader, column: Any, check_range: bool) -> Times:
     name = str(kind)
     if name in ("string", "large_string"):
         return _read_text(reader, column, np.int32 if name == "string" else np.int64)
-    if name in _NUMBER_TYPES:
-        return _read_numbers(reader, column, _values(column, _NUMBER_TYPES[name]))
+    if arrow.is_numeric(kind) and name != "bool":
+        return _read_numbers(reader, column, arrow.numbers_of(column))
     if pa.types.is_date(kind):
         return _read_ticks(reader, column, "D" if kind.bit_width == 32 else "ms", False, True)
     if pa.types.is_dictionary(kind):
@@ -79,19 +56,6 @@ def read(reader: TimeReader, column: Any, check_range: bool) -> Times:
     if name == "string_view" or pa.types.is_decimal(kind):
         return _read_text(reader, column.cast(pa.large_string()), np.int64)
     raise InputError(f"a column of {kind} cannot hold times: give timestamps, text or numbers")
-
-
-def _values(column: pa.Array, dtype: Any, extra: int = 0) -> NDArray[Any]:
-    start = column.offset
-    return np.frombuffer(column.buffers()[1], dtype, start + len(column) + extra)[start:]
-
-
-def _nulls(column: pa.Array) -> Mask | None:
-    if not column.null_count:
-        return None
-    skipped, start = divmod(column.offset, 8)
-    bits = np.frombuffer(column.buffers()[0], np.uint8)[skipped:]
-    return ~np.unpackbits(bits, count=start + len(column), bitorder="little")[start:].view(bool)
 
 
 def _either(first: Mask | None, second: Mask | None) -> Mask | None:
@@ -161,8 +125,8 @@ def _scaled(ticks: NDArray[Any], unit: str, limit: int = 2**64) -> tuple[Micros,
 def _read_ticks(
     reader: TimeReader, column: pa.Array, unit: str, has_zone: bool, check_range: bool
 ) -> Times:
-    ticks = _values(column, np.int32).astype(np.int64) if unit == "D" else _values(column, np.int64)
-    missing, is_utc = _nulls(column), has_zone or reader.zone == "UTC"
+    ticks = arrow.numbers_of(column, np.int32 if unit == "D" else np.int64).astype("i8", copy=False)
+    missing, is_utc = arrow.nulls_of(column), has_zone or reader.zone == "UTC"
     if unit == "us" and is_utc and not check_range:
         return Times(ticks, missing)
     micros, bad = _scaled(ticks, unit)
@@ -182,7 +146,7 @@ def _read_ticks(
 
 
 def _read_numbers(reader: TimeReader, column: pa.Array, numbers: NDArray[Any]) -> Times:
-    missing, is_float = _nulls(column), numbers.dtype.kind == "f"
+    missing, is_float = arrow.nulls_of(column), numbers.dtype.kind == "f"
     if reader.pattern:
         if is_float:
             return _read_distinct(reader, column.cast("float64"))
@@ -239,7 +203,7 @@ def _read_dictionary(reader: TimeReader, column: pa.Array, check_range: bool) ->
 
 
 def _spread(distinct: Times, indices: pa.Array) -> Times:
-    places, missing = _values(indices, str(indices.type)), _nulls(indices)
+    places, missing = arrow.numbers_of(indices), arrow.nulls_of(indices)
     micros = distinct.micros.take(places, mode="clip")  # A null's index may be anything.
     bad = None if distinct.bad is None else distinct.bad.take(places, mode="clip")
     if distinct.missing is not None:
@@ -259,31 +223,24 @@ def _read_distinct(reader: TimeReader, column: pa.Array) -> Times:
 
 
 def _read_text(reader: TimeReader, column: pa.Array, offset_type: Any) -> Times:
-    global _rows_before_compiling
-    _rows_before_compiling -= len(column)
-    if _rows_before_compiling > 0 and "numba" not in sys.modules:
-        return _read_distinct(reader, column)
-    import pyarrow as pa
-
-    from streamcm.counting import time_kernels as kernels
-
-    offsets = _values(column, offset_type, extra=1)
+    offsets = np.frombuffer(column.buffers()[1], offset_type, column.offset + len(column) + 1)
     data = np.frombuffer(column.buffers()[2] or b"", np.uint8)
-    micros, states, all_read = kernels.parse(reader, offsets, data)
-    missing = _nulls(column)
+    if (parsed := time_kernels.parse(reader, offsets[column.offset :], data)) is None:
+        return _read_distinct(reader, column)
+    micros, states, all_read = parsed
+    missing = arrow.nulls_of(column)
     if all_read:
         return Times(micros, missing)
     if missing is not None:
-        states[missing] = kernels.BLANK
-    missing, left, local = (states == s for s in (kernels.BLANK, kernels.LEFT, kernels.ZONELESS))
+        states[missing] = BLANK
+    missing, left, local = (states == s for s in (BLANK, LEFT, ZONELESS))
     if reader.zone and local.any():
         which = slice(None) if local.all() else local
         micros[which], left[which] = to_utc(reader.zone, micros[which])
     rows = np.flatnonzero(left)
     bad = cause = None
     if len(rows):
-        places = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
-        rest = _read_distinct(reader, column.take(places))
+        rest = _read_distinct(reader, column.take(arrow.to_arrow(rows)))
         micros[rows], cause = rest.micros, rest.cause
         if rest.missing is not None:
             missing[rows] = rest.missing

@@ -6,15 +6,14 @@ They take only rows that `TimeReader.one` reads to the same value, and leave it 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from streamcm.counting.durations import SECOND
+from streamcm.counting.parser_jit import parser_kernel
 from streamcm.counting.time_text import (
     AMBIGUOUS_FROM,
     MONTHS,
@@ -54,22 +53,29 @@ _DATE_SHAPE, _DATE_MARKS, _CLOCK_SHAPE, _CLOCK_MARKS, _SIXES, _TOP_HALVES = np.f
 ).tolist()
 
 
-def parse(reader: TimeReader, offsets: NDArray[Any], data: Bytes) -> tuple[Micros, Bytes, bool]:
-    """Each row's microseconds and state, and whether every state is `READ`."""
+def parse(
+    reader: TimeReader, offsets: NDArray[Any], data: Bytes
+) -> tuple[Micros, Bytes, bool] | None:
+    """Each row's microseconds and state, and whether all are `READ`. None while it does not pay."""
+    seconds = 1e-6 * len(offsets)
+    run = (_parse_iso if reader.pattern is None else _parse_pattern).if_worthwhile(seconds)
+    if run is None:
+        return None
     micros, states = np.empty(len(offsets) - 1, np.int64), np.empty(len(offsets) - 1, np.uint8)
     zoneless = READ if reader.zone == "UTC" else ZONELESS if reader.zone else LEFT
     # Numba would compile once more for writable buffers.
     offsets.flags.writeable = data.flags.writeable = False
     if reader.pattern is None:
         nanoseconds, has_unit = NANOSECONDS[reader.unit], reader.time_format is not None
-        unread = _parse_iso(offsets, data, micros, states, zoneless, nanoseconds, has_unit)
-        if unread and (usual := _usual_steps(offsets, data, states)) is not None:
+        unread = run(offsets, data, micros, states, zoneless, nanoseconds, has_unit)
+        usual = _usual_steps(offsets, data, states) if unread else None
+        if usual is not None and (run := _parse_pattern.if_worthwhile(5 * seconds)):
             other_micros, other_states = np.empty_like(micros), np.empty_like(states)
-            _parse_pattern(offsets, data, other_micros, other_states, zoneless, usual)
+            run(offsets, data, other_micros, other_states, zoneless, usual)
             left = states == LEFT
             micros[left], states[left] = other_micros[left], other_states[left]
     elif (steps := _steps(reader.pattern)) is not None:
-        unread = _parse_pattern(offsets, data, micros, states, zoneless, steps)
+        unread = run(offsets, data, micros, states, zoneless, steps)
     else:
         states[:] = unread = LEFT
     return micros, states, not unread
@@ -81,9 +87,10 @@ def _usual_steps(offsets: NDArray[Any], data: Bytes, states: Bytes) -> Micros | 
     if len(rows) < 200 + len(states) // 100:
         return None
     micros, state = np.empty(1, np.int64), np.empty(1, np.uint8)
+    run = _parse_pattern.choose(5e-6 * len(rows))
     for row in rows[:: len(rows) // 3]:
         for steps in map(_steps, USUAL_PATTERNS):
-            if not _parse_pattern(offsets[row : row + 2], data, micros, state, READ, steps):
+            if not run(offsets[row : row + 2], data, micros, state, READ, steps):
                 return steps
     return None
 
@@ -101,33 +108,20 @@ def _steps(pattern: str) -> Micros | None:
     return np.array([-_CODES.index(chr(p[1])) if len(p) == 2 else p[0] for p in parts], np.int64)
 
 
-def _kernel(function: Callable[..., int]) -> Any:
-    # Nothing here allocates, so reference counting (_nrt) would be pure cost.
-    options = {"nogil": True, "error_model": "numpy", "_nrt": False}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # No folder can hold the cache.
-        return numba.njit(**options)(function)
+def _bounds(offsets: NDArray[Any], row: int) -> tuple[Any, Any]:
+    return np.int64(offsets[row]), np.int64(offsets[row + 1])
 
 
-_helper: Callable[[Callable[..., Any]], Any] = numba.njit(
-    forceinline=True, error_model="numpy", _nrt=False
-)
-
-
-@_helper
 def _byte(data: Bytes, at: int) -> Any:
     return np.int64(data[np.uint64(at)])  # An unsigned index skips the test for a negative one.
 
 
-@_helper
 def _pair(data: Bytes, at: int) -> Any:
     """Two digits as a number, or a large negative one."""
     tens, ones = _byte(data, at) - 48, _byte(data, at + 1) - 48
     return tens * 10 + ones if (np.uint64(tens) <= 9) & (np.uint64(ones) <= 9) else -(2**20)
 
 
-@_helper
 def _digits(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """The number that starts here, and where it stops."""
     number = 0
@@ -137,7 +131,6 @@ def _digits(data: Bytes, at: int, end: int) -> tuple[int, int]:
     return number, at
 
 
-@_helper
 def _fraction(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """The digits after a decimal mark as millionths (negative if none), and where they stop."""
     number, stop = _digits(data, at, min(end, at + 6))
@@ -146,7 +139,6 @@ def _fraction(data: Bytes, at: int, end: int) -> tuple[int, int]:
     return number if stop > at else -1, _digits(data, stop, end)[1]
 
 
-@_helper
 def _midnight(year: int, month: int, day: int) -> Any:
     """Seconds since the epoch. Years 1 and 9999 are left, as an offset may push them out."""
     if not (1 < year < 9999 and 1 <= month <= 12):
@@ -156,13 +148,11 @@ def _midnight(year: int, month: int, day: int) -> Any:
     return days * 86_400 if day >= 1 and days < _MONTH_STARTS[place + np.uint64(1)] else _NO
 
 
-@_helper
 def _clock(hour: int, minute: int, second: int) -> int:
     is_real = (0 <= hour < 24) & (0 <= minute < 60) & (0 <= second < 60)
     return hour * 3600 + minute * 60 + second if is_real else _NO
 
 
-@_helper
 def _offset(data: Bytes, at: int, end: int) -> Any:
     """Seconds ahead of UTC, if the rest of the row is Z, UTC, +02, +0200 or +02:00."""
     size, first = end - at, _byte(data, at)
@@ -178,7 +168,6 @@ def _offset(data: Bytes, at: int, end: int) -> Any:
     return -ahead if first == _DASH and ahead != _NO else ahead
 
 
-@_helper
 def _trimmed(data: Bytes, at: int, end: int) -> tuple[int, int]:
     while at < end and _byte(data, at) == _SPACE:
         at += 1
@@ -187,7 +176,6 @@ def _trimmed(data: Bytes, at: int, end: int) -> tuple[int, int]:
     return at, end
 
 
-@_helper
 def _epoch(data: Bytes, at: int, end: int, nanoseconds: int, has_unit: bool) -> tuple[int, int]:
     whole, stop = _digits(data, at, min(end, at + 19))
     size, part = stop - at, 0
@@ -202,7 +190,6 @@ def _epoch(data: Bytes, at: int, end: int, nanoseconds: int, has_unit: bool) -> 
     return whole * scale + part * scale // SECOND, READ if in_range else LEFT
 
 
-@_helper
 def _zone(data: Bytes, at: int, end: int, zoneless: int) -> tuple[int, int]:
     """The microseconds that any zone at the end of a row adds to its time."""
     if at == end:
@@ -211,7 +198,6 @@ def _zone(data: Bytes, at: int, end: int, zoneless: int) -> tuple[int, int]:
     return -ahead * SECOND, LEFT if ahead == _NO else READ
 
 
-@_helper
 def _after_seconds(data: Bytes, at: int, end: int, zoneless: int) -> tuple[int, int]:
     part = 0
     if at < end and (_byte(data, at) == _DOT or _byte(data, at) == _COMMA):
@@ -220,7 +206,6 @@ def _after_seconds(data: Bytes, at: int, end: int, zoneless: int) -> tuple[int, 
     return part + shift, LEFT if part < 0 else state
 
 
-@_helper
 def _after_date(data: Bytes, at: int, end: int, zoneless: int) -> tuple[int, int]:
     """What follows a date, as microseconds after its midnight."""
     if at == end:
@@ -238,7 +223,6 @@ def _after_date(data: Bytes, at: int, end: int, zoneless: int) -> tuple[int, int
     return seconds * SECOND + value, LEFT if seconds == _NO else state
 
 
-@_helper
 def _word(data: Bytes, at: int) -> Any:
     """Eight bytes as a little-endian number, which compiles to one load."""
     word = 0
@@ -247,7 +231,6 @@ def _word(data: Bytes, at: int) -> Any:
     return word
 
 
-@_helper
 def _full_iso(data: Bytes, at: int) -> Any:
     """The seconds of 0000-00-00T00:00:00, checking and converting eight characters at a time."""
     date, clock = _word(data, at) ^ _DATE_SHAPE, _word(data, at + 11) ^ _CLOCK_SHAPE
@@ -263,7 +246,10 @@ def _full_iso(data: Bytes, at: int) -> Any:
     return _NO if midnight == _NO or seconds == _NO else midnight + seconds
 
 
-@_kernel
+_FIELDS = _bounds, _byte, _pair, _digits, _fraction, _midnight, _clock, _offset, _trimmed, _zone
+
+
+@parser_kernel(*_FIELDS, _epoch, _after_seconds, _after_date, _word, _full_iso)
 def _parse_iso(
     offsets: NDArray[Any],
     data: Bytes,
@@ -275,7 +261,7 @@ def _parse_iso(
 ) -> int:
     unread = 0
     for row in range(len(micros)):
-        at, end = np.int64(offsets[row]), np.int64(offsets[row + 1])
+        at, end = _bounds(offsets, row)
         seconds = _full_iso(data, at) if end - at >= 19 else _NO
         if seconds != _NO:
             value, state = _after_seconds(data, at + 19, end, zoneless)
@@ -299,7 +285,6 @@ def _parse_iso(
     return unread
 
 
-@_helper
 def _name(data: Bytes, at: int, end: int, size: int, keys: Micros) -> int:
     """The place, from 1, of the name spelled here in any letter case, or 0."""
     key = 0
@@ -311,7 +296,6 @@ def _name(data: Bytes, at: int, end: int, size: int, keys: Micros) -> int:
     return 0
 
 
-@_helper
 def _by_pattern(data: Bytes, at: int, end: int, steps: Micros, zoneless: int) -> tuple[int, int]:
     year, month, day, hour, minute, second, part, ahead, state = 0, 1, 1, 0, 0, 0, 0, 0, zoneless
     for step in steps:
@@ -354,13 +338,13 @@ def _by_pattern(data: Bytes, at: int, end: int, steps: Micros, zoneless: int) ->
     return (midnight + seconds - ahead) * SECOND + part, state
 
 
-@_kernel
+@parser_kernel(*_FIELDS, _name, _by_pattern)
 def _parse_pattern(
     offsets: NDArray[Any], data: Bytes, micros: Micros, states: Bytes, zoneless: int, steps: Micros
 ) -> int:
     unread = 0
     for row in range(len(micros)):
-        at, end = _trimmed(data, np.int64(offsets[row]), np.int64(offsets[row + 1]))
+        at, end = _trimmed(data, *_bounds(offsets, row))
         value, state = _by_pattern(data, at, end, steps, zoneless)
         micros[row], states[row] = value, BLANK if at == end else state
         unread |= state

@@ -6,18 +6,20 @@ import sys
 from datetime import date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from math import floor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamcm.counting import time_columns, time_text
+from streamcm.counting import time_text
 from streamcm.counting.durations import DAY, SECOND
-from streamcm.counting.time_columns import Times
 from streamcm.counting.time_text import AMBIGUOUS_FROM, NANOSECONDS, TimeSettingError
-from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, change_near, zone_name
+from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, Micros, change_near, zone_name
 from streamcm.errors import InputError, shown
 
-__all__ = ["EARLIEST", "LATEST", "TimeReader", "TimeSettingError", "Times"]
+__all__ = ["EARLIEST", "LATEST", "Mask", "TimeReader", "TimeSettingError", "Times"]
+
+Mask = NDArray[np.bool_]
 
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _from_iso = datetime.fromisoformat
@@ -30,6 +32,15 @@ _ISO_SHAPES = {b"0000-00-00": False} | {
     for seconds in ("", ":00", *(":00." + "0" * digits for digits in range(1, 10)))
     for zone in ("", "Z", "+00", "-00", "+0000", "-0000", "+00:00", "-00:00", " +0000", " -0000")
 }
+
+
+class Times(NamedTuple):
+    """A column of instants. `micros` is arbitrary in rows that are `missing` or `bad`."""
+
+    micros: Micros
+    missing: Mask | None = None
+    bad: Mask | None = None
+    cause: str | None = None  # Why the first bad row is bad.
 
 
 class TimeReader:
@@ -104,6 +115,8 @@ class TimeReader:
         A timestamp[us] column in UTC or with a zone is passed through unread, so it may hold
         values outside `EARLIEST` to `LATEST`, unless `check_range` asks to mark them.
         """
+        from streamcm.counting import time_columns
+
         return time_columns.read(self, column, check_range)
 
     def epoch(self, number: float | Decimal) -> int | None:

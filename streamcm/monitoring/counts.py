@@ -16,12 +16,14 @@ from streamcm.counting.columns import Column, check_lengths
 from streamcm.counting.entries import Entries, weight_sums
 from streamcm.counting.numbers import as_numbers, bad_weight, bad_weights
 from streamcm.counting.timestamps import Times
+from streamcm.counting.vocabulary import Vocabulary
 from streamcm.errors import InputError
 from streamcm.metrics.margins import Array
+from streamcm.monitoring.activity import Activity
 from streamcm.monitoring.label_outcomes import LabelOutcomes
 from streamcm.monitoring.outcomes import Outcomes
-from streamcm.monitoring.panes import TIMELESS, Panes
-from streamcm.monitoring.rows import NO_TIME, PANE, Rows, place_of
+from streamcm.monitoring.panes import Panes
+from streamcm.monitoring.rows import COLUMN, NO_TIME, PANE, ROW, SLICE, Rows, place_of
 from streamcm.monitoring.score_outcomes import ScoreOutcomes
 from streamcm.monitoring.settings import Settings
 from streamcm.monitoring.slices import Slices
@@ -53,9 +55,7 @@ class MonitorCounts:
         self.cells = Cells(1, 1, 1, 1)
         self.left_out: Counter[str] = Counter()
         self.events = 0  # in the cells, unlabelled ones included
-        # The revision at which each pane last changed, noted only once somebody has asked.
-        self.changed: dict[int, int] | None = None
-        self.revision = 0
+        self._activity: Activity | None = None
 
     def add(self, columns: Mapping[str, Column], untyped: Collection[str] = ()) -> None:
         """Count a batch, or raise and change nothing. `untyped` columns hold spellings."""
@@ -63,43 +63,51 @@ class MonitorCounts:
         if not size:
             return
         rows = Rows(columns, size, untyped, self.settings.bad_rows == "skip")
-        with self.growing():
+        with self.growing() as lengths:
             self._encode_times(rows)
             self.slices.encode(rows)
             self.outcomes.encode(rows)
             self._encode_weights(rows)
-        left_out = rows.left_out()
-        self.add_entries(Entries(rows.codes, None, rows.sums), size - left_out.total())
+            entries, left_out = Entries(rows.codes, None, rows.sums), rows.left_out()
+            if left_out.total() and self._lengths() != lengths:
+                entries = self._without_unused_values(entries.counted(), lengths)
+        self.add_entries(entries, size - left_out.total())
         if left_out:
             self.left_out.update(left_out)
 
     def add_entries(self, entries: Entries, events: int) -> None:
         self.cells.add(entries)
         self.events += events
-        self.revision += 1
-        if self.changed is not None:
-            codes = np.flatnonzero(np.bincount(entries.counted().codes[PANE]))
-            for code in codes.tolist():
-                self.changed[self.panes.vocabulary.values[code]] = self.revision
+        if self._activity is not None:
+            self._activity.note(entries)
+
+    def activity(self) -> Activity:
+        if self._activity is None:
+            self._activity = Activity()
+            for part in self.cells.frozen().chunks():
+                self._activity.note(part)
+        self._activity.reserve(len(self.panes))
+        return self._activity
+
+    @property
+    def is_untouched(self) -> bool:
+        return not (self.events or self.left_out or self._activity)
 
     @contextmanager
-    def growing(self) -> Iterator[None]:
+    def growing(self) -> Iterator[list[int]]:
         """Panes, slices and classes may join inside. If that fails, they are all forgotten."""
-        vocabularies = [
-            self.panes.vocabulary,
-            *self.slices.vocabularies,
-            *self.outcomes.vocabularies,
-        ]
-        lengths = list(map(len, vocabularies))
+        lengths = self._lengths()
         try:
-            yield
+            yield lengths
             self.cells.reserve(len(self.panes), len(self.slices), *self.outcomes.sizes)
         except BaseException:
-            for vocabulary, length in zip(vocabularies, lengths, strict=True):
-                vocabulary.truncate(length)
-            for axis in (self.panes, self.slices, self.outcomes):
-                axis.forget()
+            self._truncate(lengths)
             raise
+
+    def take_back(self, lengths: list[int]) -> None:
+        """Forget any values that joined since `growing` gave these lengths."""
+        if self._lengths() != lengths:
+            self._truncate(lengths)
 
     def export(self) -> Export:
         rows, columns = self.outcomes.values()
@@ -140,10 +148,41 @@ class MonitorCounts:
         for part in self.cells.frozen().chunks():
             cells.add(part.mapped(codes))
         self.panes, self.cells = panes, cells
-        self.revision += 1
-        if self.changed is not None:
-            kept = {start: at for start, at in self.changed.items() if start >= horizon}
-            self.changed = kept | {TIMELESS: self.revision}
+        if self._activity is not None:
+            self._activity.fold(codes)
+
+    def _vocabularies(self) -> list[Vocabulary]:
+        return [self.panes.vocabulary, *self.slices.vocabularies, *self.outcomes.vocabularies]
+
+    def _lengths(self) -> list[int]:
+        return [len(vocabulary.values) for vocabulary in self._vocabularies()]
+
+    def _truncate(self, lengths: list[int]) -> None:
+        for vocabulary, length in zip(self._vocabularies(), lengths, strict=True):
+            vocabulary.truncate(length)
+        for axis in (self.panes, self.slices, self.outcomes):
+            axis.forget()
+
+    def _without_unused_values(self, counted: Entries, lengths: list[int]) -> Entries:
+        """A row that is left out must bring no class or slice: it could change what others mean."""
+        starts, slices, outcomes = self.panes.starts(), self.slices.values(), self.outcomes.values()
+        self._truncate(lengths)
+        used = [np.flatnonzero(np.bincount(codes)) for codes in counted.codes]
+        if not len(counted):
+            return counted
+
+        def chosen(values: list[Any], axis: int) -> list[Any]:
+            return [values[code] for code in used[axis].tolist()]
+
+        new_codes = (
+            self.panes.adopt(starts[used[PANE]]),
+            self.slices.adopt([chosen(column, SLICE) for column in slices]),
+            *self.outcomes.adopt(chosen(outcomes[0], ROW), chosen(outcomes[1], COLUMN)),
+        )
+        tables = [np.zeros(old[-1] + 1, np.int32) for old in used]
+        for table, old, new in zip(tables, used, new_codes, strict=True):
+            table[old] = new
+        return counted.mapped(*tables)
 
     def _encode_times(self, rows: Rows) -> None:
         out = rows.codes[PANE]

@@ -76,7 +76,7 @@ class MatrixReading(Reading):
         return self.labels.index(positive) if positive in self.labels else -1
 
     def _margins(self, cells: Entries) -> tuple[RaggedMargins, Array, Array]:
-        """Margins over each (group, class) that occurs, with its group and its tp, fp, fn events."""
+        """Margins over each (group, class) that occurs, its group, and its tp, fp, fn events."""
         classes = len(self.labels)
         slots = cells.codes[0].astype(np.int64) * classes + cells.codes[1:]
         size = (int(cells.codes[0, -1]) + 1) * classes

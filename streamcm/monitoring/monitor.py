@@ -12,27 +12,27 @@ from streamcm.accumulators.base import Accumulator, check_mergeable
 from streamcm.accumulators.matrix_reads import tally_of
 from streamcm.counting.columns import check_lengths
 from streamcm.counting.labels import can_be_a_key
-from streamcm.errors import InputError
 from streamcm.monitoring.counts import Export, MonitorCounts
-from streamcm.monitoring.expiry import expire, latest_pane
+from streamcm.monitoring.expiry import Expiry, latest_pane
 from streamcm.monitoring.large_batches import LARGE_BATCH, counted_apart
-from streamcm.monitoring.settings import MAX_SLICES, Settings, as_window, column_names
+from streamcm.monitoring.queries import OWN_WINDOW, Changes, answer
+from streamcm.monitoring.settings import MAX_SLICES, Settings
 from streamcm.monitoring.single_events import (
     LONGEST_TAIL,
     ROW_SHIFT,
     SLICE_SHIFT,
     checked_event,
     count_tail,
+    event_fields,
+    event_weight,
 )
-from streamcm.monitoring.tables import batch_columns, event_values, quick_getter
-from streamcm.monitoring.view import View, boundary, unreadable
-from streamcm.monitoring.window_plan import WindowPlan
+from streamcm.monitoring.tables import batch_columns, event_values
+from streamcm.monitoring.view import View, time_range, unreadable
 from streamcm.monitoring.windows import Window
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_OWN_WINDOW: Any = object()
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
@@ -81,19 +81,13 @@ class Monitor(Accumulator):
     def _start(self, counts: MonitorCounts) -> None:
         settings = self.settings = counts.settings
         self._counts, self._lock = counts, threading.Lock()
-        self._panes_at_expiry, self._events_at_expiry = 0, -1
+        self._expiry = Expiry()
         self._tail: list[Any] = []
         # A value's share of an event's number, for the values that `update` has checked.
         self._rows: dict[Any, int] = {}
         self._columns: dict[Any, int] = {}
         self._slices: dict[Any, int] = {}
-        self._get_true = quick_getter([settings.true])
-        self._get_pred = quick_getter([settings.pred or ""])
-        self._get_slice = quick_getter(settings.by)
-        self._get_time = (
-            quick_getter([settings.time]) if settings.window and settings.time else None
-        )
-        self._read_time = settings.time_reader.one
+        self._fields = event_fields(settings)
 
     @classmethod
     def _around(cls, counts: MonitorCounts) -> Self:
@@ -103,19 +97,26 @@ class Monitor(Accumulator):
 
     def update(self, event: Mapping[str, Any]) -> None:
         """Count one event: a mapping of column names to values."""
+        is_flat, true, pred, time, get_slice, get_weight, read_time = self._fields
         try:
-            codes = (
-                self._rows[self._get_true(event)]
-                + self._columns[self._get_pred(event)]
-                + self._slices[self._get_slice(event)]
-            )
-            micros = 0 if self._get_time is None else self._read_time(self._get_time(event))
-        except (LookupError, TypeError, ValueError):
+            if is_flat:
+                codes = self._rows[event.get(true)] + self._columns[event[pred]]
+                micros = 0 if time is None else read_time(event[time])
+            else:
+                codes = self._rows[true(event)] + self._columns[pred(event)]
+                micros = 0 if time is None else read_time(time(event))
+            codes += self._slices[get_slice(event)]
+            if micros is not None:
+                tail = self._tail
+                # Each is one step, which the GIL keeps whole.
+                if get_weight is None:
+                    tail += micros, codes
+                else:
+                    tail += micros, codes, event_weight(get_weight(event))
+                if len(tail) < LONGEST_TAIL:
+                    return
+        except (LookupError, TypeError, ValueError, AttributeError):
             micros = None
-        if micros is not None:
-            self._tail.extend((micros, codes))  # one step, which the GIL keeps whole
-            if len(self._tail) < LONGEST_TAIL:
-                return
         with self._lock:
             if micros is None:
                 self._update_checked(event)
@@ -133,14 +134,14 @@ class Monitor(Accumulator):
             return
         with self._lock:
             self._counts.add(columns)
-            self._expire_if_due(exactly=False)
+            self._expiry.run_if_due(self._counts, exactly=False)
 
     def results(
         self,
         metrics: str | Sequence[str] | None = None,
         *,
         by: str | Iterable[str] | None = None,
-        window: Window | str | None = _OWN_WINDOW,
+        window: Window | str | None = OWN_WINDOW,
         start: Any = None,
         end: Any = None,
         where: Mapping[str, Any] | None = None,
@@ -156,7 +157,7 @@ class Monitor(Accumulator):
         cumulative: each row totals everything up to its window's end.
         per_class:  a row for each class, whose `n` is its true events.
         """
-        return self._results(None, metrics, by, window, start, end, where, cumulative, per_class)
+        return answer(self, None, metrics, by, window, start, end, where, cumulative, per_class)
 
     def changes(self) -> Changes:
         """A cursor whose `results` gives only the windows that changed since it last asked."""
@@ -167,7 +168,10 @@ class Monitor(Accumulator):
     ) -> Any:
         """The immutable matrix of the events from `start` to just before `end`, in those slices."""
         with self._lock:
-            view = self._view(start, end, self.settings.window)
+            counts = self._settled()
+            view = View(counts, *time_range(counts, start, end, self.settings.window)).freeze(
+                counts
+            )
         return view.snapshot(where)
 
     def latest(self, where: Mapping[str, Any] | None = None) -> Any:
@@ -181,6 +185,7 @@ class Monitor(Accumulator):
             else:
                 starts, ends = window.covering([pane])
                 view = View(counts, int(starts[0, 0]), int(ends[0, 0]))
+            view.freeze(counts)
         return view.snapshot(where)
 
     @property
@@ -205,48 +210,6 @@ class Monitor(Accumulator):
         described = ", ".join(f"{name}={value!r}" for name, value in parts.items() if value != [])
         return f"<Monitor {described}>"
 
-    def _results(
-        self,
-        cursor: Changes | None,
-        metrics: str | Sequence[str] | None = None,
-        by: str | Iterable[str] | None = None,
-        window: Window | str | None = _OWN_WINDOW,
-        start: Any = None,
-        end: Any = None,
-        where: Mapping[str, Any] | None = None,
-        cumulative: bool = False,
-        per_class: bool = False,
-    ) -> pa.Table:
-        from streamcm.monitoring.results import SliceGroups, results_table
-
-        own = self.settings.window
-        cut = own if window is _OWN_WINDOW else as_window(window, own.tz if own else "UTC")
-        names = None if metrics is None else list(dict.fromkeys(_listed(metrics)))
-        with self._lock:
-            view = self._view(start, end, cut if cut and own else own)
-            if self._counts.changed is None and cursor is not None:
-                self._counts.changed = {}
-            revision, changed = (
-                self._counts.revision,
-                cursor._unseen(self._counts) if cursor else None,
-            )
-        names = view.reading.check(names, per_class)
-        plan = WindowPlan(view, cut, cumulative=cumulative)
-        if changed is not None:
-            plan.show_only_those_with(changed, view)
-        slices = self.settings.by if by is None else column_names(by, "by")
-        table = results_table(view, plan, SliceGroups(view, slices, where), names, per_class)
-        if cursor is not None:  # only now, so that a refused question loses no change
-            cursor._revision = revision
-        return table
-
-    def _view(self, start: Any, end: Any, window: Window | None) -> View:
-        counts = self._settled()
-        first, last = boundary(counts, start, "start", window), boundary(counts, end, "end", window)
-        if first is not None and last is not None and first > last:
-            raise InputError("start is after end")
-        return View(counts, first, last)
-
     def _required(self) -> tuple[str, ...]:
         """Keys whose absence from the first events can only be a mistake in their name."""
         if self._counts.events or self._tail:
@@ -265,7 +228,7 @@ class Monitor(Accumulator):
         keys = [
             values[name] for name in (settings.true, settings.pred or settings.true, *settings.by)
         ]
-        if settings.pred and not settings.weight and _HAS_GIL and all(map(can_be_a_key, keys)):
+        if settings.pred and _HAS_GIL and all(map(can_be_a_key, keys)):
             slice_code, rest = divmod(checked[1], 1 << SLICE_SHIFT)
             row, column = divmod(rest, 1 << ROW_SHIFT)
             slice_key = (
@@ -277,19 +240,12 @@ class Monitor(Accumulator):
     def _settled(self, *, exactly: bool = True) -> MonitorCounts:
         """The counts with every event in them. Hold the lock."""
         if self._tail:
-            tail, self._tail = self._tail, []
+            # Other threads append without the lock, so the list itself must stay.
+            tail = self._tail[:]
+            del self._tail[: len(tail)]
             count_tail(self._counts, tail)
-        self._expire_if_due(exactly=exactly)
+        self._expiry.run_if_due(self._counts, exactly=exactly)
         return self._counts
-
-    def _expire_if_due(self, *, exactly: bool) -> None:
-        """Expiry passes over every cell, so between reads it waits for several new panes."""
-        counts = self._counts
-        if self.settings.keep is None or counts.events == self._events_at_expiry:
-            return
-        if exactly or len(counts.panes) > 1.125 * self._panes_at_expiry + 2:
-            expire(counts)
-            self._panes_at_expiry, self._events_at_expiry = len(counts.panes), counts.events
 
     def _export(self) -> Export:
         with self._lock:
@@ -305,39 +261,14 @@ class Monitor(Accumulator):
         export = other._export()
         with self._lock:
             self._settled(exactly=False).absorb(export)
+            self._expiry.run_if_due(self._counts, exactly=False)
 
     def _absorb_counts(self, counts: MonitorCounts) -> None:
         """Add counts that nobody else holds."""
         with self._lock:
             ours = self._settled(exactly=False)
-            if not (ours.events or ours.left_out or ours.changed is not None):
+            if ours.is_untouched:
                 self._counts = counts
             else:
                 ours.absorb(counts.export())
-            self._expire_if_due(exactly=False)
-
-
-class Changes:
-    """One consumer's place in a monitor's history."""
-
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
-        self._revision: int | None = None
-
-    def _unseen(self, counts: MonitorCounts) -> list[int] | None:
-        """The starts of the panes that changed, or None for all."""
-        if self._revision is None:
-            return None
-        return [start for start, at in (counts.changed or {}).items() if at > self._revision]
-
-    def results(self, metrics: str | Sequence[str] | None = None, **query: Any) -> pa.Table:
-        """As `Monitor.results`: at first every window, then those with new events since."""
-        return self._monitor._results(self, metrics, **query)
-
-
-def _listed(metrics: Any) -> list[Any]:
-    return (
-        list(metrics)
-        if isinstance(metrics, Iterable) and not isinstance(metrics, str)
-        else [metrics]
-    )
+            self._expiry.run_if_due(self._counts, exactly=False)

@@ -43,7 +43,7 @@ class Reading(ABC):
 
     @abstractmethod
     def measure(self, cells: Entries, metrics: Sequence[str], per_class: bool) -> Measured:
-        """`cells` are (group, row, column) in that order, with groups counted from 0 and no gaps."""
+        """`cells` are (group, row, column) in that order, with groups from 0 and no gaps."""
 
     @abstractmethod
     def snapshot(self, cells: Entries) -> Any:

@@ -113,7 +113,7 @@ class Panes:
         starts = starts.clip(min=EARLIEST)
         ends = self.window.panes(starts)[1].clip(max=LATEST + 1)
         ends[timeless] = self.horizon or 0
-        order = starts.argsort()
-        places = index[0].searchsorted(starts[order])
-        new = starts[order], ends[order], order + first
-        return tuple(np.insert(old, places, part) for old, part in zip(index, new, strict=True))  # type: ignore[return-value]
+        codes = np.arange(first, first + len(starts), dtype=np.int32)
+        starts, ends, codes = map(np.concatenate, zip(index, (starts, ends, codes), strict=True))
+        order = starts.argsort(kind="stable")  # quick on what is nearly sorted
+        return starts[order], ends[order], codes[order]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ REASONS = {
 }
 
 
+@lru_cache(maxsize=256)
 def place_of(column: str) -> str:
     return f"column {shown(column)}"
 

@@ -78,7 +78,7 @@ class ScoreOutcomes(Outcomes):
                 f"the truth {shown(strays[0])} is neither 0 nor 1, so say which class the scores "
                 "are for with positive= (--positive)"
             )
-        pair = [0, 1] if rules.positive is None else [f"not {positive}", str(positive)]
+        pair: list[Any] = [0, 1] if rules.positive is None else [f"not {positive}", str(positive)]
         pair = [others[0], positive] if len(others) == 1 else pair
         labels = sorted(pair)
         columns = np.array([labels.index(label) for label in pair], np.int32)

@@ -8,16 +8,32 @@ from typing import Any
 import numpy as np
 
 from streamcm.counting.entries import Entries, weight_sums
-from streamcm.counting.numbers import as_weight
+from streamcm.counting.numbers import HEAVIEST, as_weight
 from streamcm.counting.timestamps import TimeSettingError
 from streamcm.counting.vocabulary import CLASS_BITS
 from streamcm.errors import InputError
 from streamcm.monitoring.counts import MonitorCounts
 from streamcm.monitoring.rows import NO_TIME, PANE, SKIPPED, place_of, reason_for
+from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.tables import optional_getter, quick_getter
 
 # The tail is a flat list: each event's time, its codes in one number and, if weighted, its weight.
 LONGEST_TAIL = 8192
 SLICE_SHIFT, ROW_SHIFT = 2 * CLASS_BITS, CLASS_BITS
+
+
+def event_fields(settings: Settings) -> tuple[Any, ...]:
+    """How `update` gets an event's values: by keys if they are flat, else by functions."""
+    true, pred, time = settings.true, settings.pred or "", settings.window and settings.time
+    is_flat = "." not in f"{true}{pred}{time}"
+    getters = optional_getter(true), quick_getter([pred]), quick_getter([time]) if time else None
+    return (
+        is_flat,
+        *((true, pred, time) if is_flat else getters),
+        quick_getter(settings.by),
+        None if settings.weight is None else quick_getter([settings.weight]),
+        settings.time_reader.one,
+    )
 
 
 def checked_event(counts: MonitorCounts, values: dict[str, Any]) -> tuple[Any, ...] | str:
@@ -38,11 +54,12 @@ def checked_event(counts: MonitorCounts, values: dict[str, Any]) -> tuple[Any, .
     micros = (
         read(settings.time, settings.time_reader.one) if settings.window and settings.time else 0
     )
-    with counts.growing():
+    with counts.growing() as lengths:
         slice_code, (row, column) = counts.slices.one(values), counts.outcomes.one(values)
-        weight = [read(settings.weight, _weight)] if settings.weight is not None else []
+        weight = [read(settings.weight, event_weight)] if settings.weight is not None else []
     codes = [NO_TIME if micros is None else 0, slice_code, row, column, *faults]
     if min(codes) < 0:
+        counts.take_back(lengths)
         return reason_for(codes)
     return micros, slice_code << SLICE_SHIFT | row << ROW_SHIFT | column, *weight
 
@@ -59,10 +76,11 @@ def count_tail(counts: MonitorCounts, tail: list[Any]) -> None:
     )
     if counts.settings.window is not None:
         with counts.growing():
-            codes[PANE] = counts.panes.codes_of(micros)
-    events = np.ones(len(keys), np.int64)
-    counts.add_entries(Entries(codes, events, weight_sums(weights)), len(keys))
+            counts.panes.locate(np.ascontiguousarray(micros), codes[PANE])
+    counts.add_entries(Entries(codes, None, weight_sums(weights)), len(keys))
 
 
-def _weight(value: Any) -> float:
+def event_weight(value: Any) -> float:
+    if type(value) is float and 0 <= value <= HEAVIEST:
+        return value
     return as_weight(value, text=True)

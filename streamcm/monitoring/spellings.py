@@ -61,7 +61,7 @@ def resolved_classes(*columns: Sequence[Any]) -> list[list[Label | None]]:
         return [list(column) for column in columns]
     spelled = [[as_spelling(value) for value in column] for column in columns]
     seen = [{value for value in column if value is not None} for column in spelled]
-    meaning: dict[Spelling | None, Any] = dict(_meanings(set.union(*seen)))
+    meaning: dict[Any, Any] = _meanings(set.union(*seen))
     is_text = any(isinstance(value, str) for value in meaning.values())
     for value in set.union(*seen) - meaning.keys():
         # Among text, NA may be North America, but only if the model also knows it.
@@ -104,7 +104,7 @@ def resolved_slices(values: Sequence[Any]) -> list[Any]:
     is_plain = all(str(value.number) == value.text for value in present - booleans)
     if present and is_typed and is_plain and booleans in (present, set()):
         kind = bool if booleans else int
-        return [kind(value.number or 0) if value in present else None for value in spelled]  # type: ignore[union-attr]
+        return [kind(value.number or 0) if value in present else None for value in spelled]
     return [None if value is None else value.text for value in spelled]
 
 

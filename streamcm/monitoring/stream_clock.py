@@ -6,34 +6,56 @@ import numpy as np
 
 from streamcm.metrics.margins import Array
 
-_FEWEST_WITNESSES = 3
+_WITNESSES = 3
 
 
-def trusted_panes(starts: Array, events: Array, reach: int, share: float = 0.5) -> int:
-    """How many of these ascending panes belong to the stream, rather than lying beyond it.
-
-    After a gap longer than `reach`, panes are trusted once they hold three events, and
-    `share` of those in the last `reach` before the gap.
-    """
-    totals = np.concatenate([[0], events.cumsum()])
-    trusted, needed = 0, 0.0
-    breaks = (np.flatnonzero(np.diff(starts) > reach) + 1).tolist()
-    for first, stop in zip([0, *breaks], [*breaks, len(starts)], strict=True):
-        if stop > first and totals[stop] - totals[first] >= needed:
-            recent = totals[stop] - totals[starts.searchsorted(starts[stop - 1] - reach)]
-            trusted, needed = stop, max(recent * share, _FEWEST_WITNESSES)
-    return trusted
+def newest_pane(starts: Array, events: Array, reach: int) -> int | None:
+    """The last of these ascending panes, but for a lone event or two after a gap of `reach`."""
+    newest, earlier = None, 0
+    for run in _runs(starts, reach):
+        held = int(events[run].sum())
+        if held >= min(_WITNESSES, earlier + 1):
+            newest = int(starts[run.stop - 1])
+        earlier += held
+    return newest
 
 
-def stream_clock(starts: Array, events: Array, reach: int) -> int | None:
+def stream_clock(starts: Array, events: Array, reach: int, expired: int) -> int | None:
     """The start of the latest trusted pane that enough events have reached.
 
     Enough is three, or 1% of the events in the last `reach` if that is more.
     """
-    trusted = trusted_panes(starts, events, reach)
+    trusted = _trusted_panes(starts, events, reach, expired)
     if not trusted:
         return None
     starts, events = starts[:trusted], events[:trusted]
-    recent = events[starts >= starts[-1] - reach].sum()
-    place = events[::-1].cumsum().searchsorted(max(_FEWEST_WITNESSES, recent // 100))
+    place = events[::-1].cumsum().searchsorted(max(_WITNESSES, _pace(starts, events, reach) // 100))
     return int(starts[-1 - place]) if place < trusted else None
+
+
+def _trusted_panes(starts: Array, events: Array, reach: int, expired: int) -> int:
+    """How many panes belong to the stream, rather than lying beyond it.
+
+    Panes after a gap are trusted once they move on at a quarter of the earlier pace, or hold half
+    as many events as all before them. A placeholder date or one wrong clock does neither, however
+    long its events pile up.
+    """
+    trusted, pace, earlier = 0, 0, expired
+    for run in _runs(starts, reach):
+        held, own_pace = int(events[run].sum()), _pace(starts[run], events[run], reach)
+        moves_on = run.stop - run.start >= _WITNESSES and 4 * own_pace >= pace
+        if not trusted or (held >= _WITNESSES and (moves_on or 2 * held >= earlier)):
+            trusted, pace = run.stop, own_pace
+        earlier += held
+    return trusted
+
+
+def _pace(starts: Array, events: Array, reach: int) -> int:
+    """The events in the last `reach`."""
+    return int(events[starts.searchsorted(starts[-1] - reach) :].sum())
+
+
+def _runs(starts: Array, reach: int) -> list[slice]:
+    """The stretches of panes between gaps longer than `reach`."""
+    breaks = (np.flatnonzero(np.diff(starts) > reach) + 1).tolist()
+    return list(map(slice, [0, *breaks], [*breaks, len(starts)])) if len(starts) else []

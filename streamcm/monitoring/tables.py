@@ -9,6 +9,7 @@ from typing import Any
 from streamcm.counting.columns import Column, as_column, is_arrow, is_scalar
 from streamcm.counting.labels import listed
 from streamcm.errors import InputError, RowError, shown
+from streamcm.monitoring.rows import place_of
 
 ABSENT: Any = object()
 
@@ -29,9 +30,28 @@ def quick_getter(names: Sequence[str]) -> Callable[[Any], Any]:
     """Like `itemgetter`, for paths too. It may fail on an event that is not plainly complete."""
     if not any("." in name for name in names):
         return itemgetter(*names) if names else type
-    if len(names) == 1:
-        return lambda event: field(event, names[0])
-    return lambda event: tuple([field(event, name) for name in names])
+    if len(names) > 1:
+        getters = [quick_getter([name]) for name in names]
+        return lambda event: tuple([get(event) for get in getters])
+    (name,) = names
+    head, rest = name.split(".", 1)
+    if "." in rest:
+        return lambda event: field(event, name)
+    return lambda event: event[name] if name in event else event[head][rest]
+
+
+def optional_getter(name: str) -> Callable[[Any], Any]:
+    """As `quick_getter`, for a value that many events lack. It is None there."""
+    get = quick_getter([name])
+
+    def get_or_none(event: Any) -> Any:
+        try:
+            value = get(event)
+        except KeyError:
+            return None
+        return None if value is ABSENT else value
+
+    return get_or_none
 
 
 def event_values(event: Any, names: Iterable[str], required: Collection[str]) -> dict[str, Any]:
@@ -47,15 +67,23 @@ def event_values(event: Any, names: Iterable[str], required: Collection[str]) ->
 
 
 def batch_columns(batch: Any, names: Iterable[str], required: Collection[str]) -> dict[str, Column]:
-    """In a list of events an absent key is a missing value, unless no event has a `required` one."""
+    """In a list of events an absent key is a missing value, unless all lack a `required` one."""
     library = type(batch).__module__.partition(".")[0]
     is_table = hasattr(batch, "columns") and library in ("pandas", "polars", "pyarrow")
     if not is_table and hasattr(batch, "__arrow_c_stream__"):
         import pyarrow as pa
 
         batch, is_table = pa.table(batch), True
+    if is_table and library == "polars":
+        return {name: _polars_column(batch, name) for name in names}
     if is_table or isinstance(batch, Mapping):
-        return {name: _table_column(batch, name) for name in names}
+        known = _names(batch)
+        return {
+            name: as_column(batch[name], place_of(name))
+            if known.count(name) == 1
+            else _table_column(batch, name)
+            for name in names
+        }
     if is_scalar(batch):
         raise InputError(
             f"a batch is a table, a dict of columns or a list of events, not {shown(batch)}"
@@ -70,9 +98,9 @@ def batch_columns(batch: Any, names: Iterable[str], required: Collection[str]) -
 
 def _gathered(events: Sequence[Any], name: str, required: bool) -> list[Any]:
     try:
-        if "." not in name:
-            return list(map(itemgetter(name), events))
-    except KeyError:
+        if name.count(".") < 2:
+            return list(map(quick_getter([name]), events))
+    except (LookupError, TypeError):
         pass
     values = [field(event, name) for event in events]
     if required and events and all(value is ABSENT for value in values):
@@ -84,7 +112,17 @@ def _table_column(table: Any, name: str) -> Column:
     column = _child(table, name)
     if column is ABSENT:
         raise _no_column(name, _names(table))
-    return as_column(column, f"column {shown(name)}")
+    return as_column(column, place_of(name))
+
+
+def _polars_column(frame: Any, name: str) -> Column:
+    """Text stays in Polars' own layout, which `to_arrow` would rewrite."""
+    column = frame.get_column(name, default=None) if hasattr(frame, "get_column") else None
+    if column is None or str(column.dtype) != "String" or column.null_count():
+        return _table_column(frame, name)
+    import pyarrow as pa
+
+    return as_column(pa.chunked_array(column), name)
 
 
 def _child(holder: Any, name: str) -> Any:
@@ -98,7 +136,7 @@ def _child(holder: Any, name: str) -> Any:
         if head not in names:
             continue
         inner = _take(holder, head, names)
-        inner = inner if isinstance(inner, Mapping) else as_column(inner, f"column {shown(head)}")
+        inner = inner if isinstance(inner, Mapping) else as_column(inner, place_of(head))
         if isinstance(inner, Mapping) or is_arrow(inner):
             found = _child(inner, rest)
         else:

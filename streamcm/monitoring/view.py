@@ -32,10 +32,14 @@ class View:
             self.in_range &= self.starts >= start
         if end is not None:
             self.in_range &= self.starts < end
-        everything = self.in_range.all()
-        self.cells = counts.cells.frozen(None if everything else np.flatnonzero(self.in_range))
         self.slice_count, self._slices = len(counts.slices), counts.slices.values()
         self.reading = counts.outcomes.reading()
+
+    def freeze(self, counts: MonitorCounts, panes: Array | None = None) -> View:
+        """Take the cells of the marked panes, by default all in range. Hold the lock."""
+        panes = self.in_range if panes is None else panes
+        self.cells = counts.cells.frozen(None if panes.all() else np.flatnonzero(panes))
+        return self
 
     def slice_values(self, name: str) -> list[Any]:
         """A column's value in each slice."""
@@ -92,7 +96,16 @@ def unreadable(counts: MonitorCounts) -> Counter[str]:
     return reasons
 
 
-def boundary(counts: MonitorCounts, time: Any, name: str, window: Window | None) -> int | None:
+def time_range(
+    counts: MonitorCounts, start: Any, end: Any, window: Window | None
+) -> tuple[int | None, int | None]:
+    first, last = _boundary(counts, start, "start", window), _boundary(counts, end, "end", window)
+    if first is not None and last is not None and first > last:
+        raise InputError("start is after end")
+    return first, last
+
+
+def _boundary(counts: MonitorCounts, time: Any, name: str, window: Window | None) -> int | None:
     """One end of a range, which must be where one of the window's panes begins."""
     settings = counts.settings
     if time is None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 import numpy as np
 
 from streamcm.errors import InputError
@@ -46,10 +44,9 @@ class WindowPlan:
         if cumulative:
             self.span = len(self.starts)
 
-    def show_only_those_with(self, panes: Collection[int], view: View) -> None:
-        """Hide the windows that hold none of the panes with these starts."""
-        starts = np.fromiter(panes, np.int64, len(panes))
-        firsts = self.first[np.isin(view.starts, starts) & (self.first >= 0)]
+    def show_only_those_with(self, panes: Array) -> None:
+        """Hide the windows that hold none of the marked panes."""
+        firsts = self.first[panes & (self.first >= 0)]
         opened = np.bincount(firsts[firsts > 0], minlength=len(self.starts)).cumsum()
         closed = np.concatenate([np.zeros(self.span, np.int64), opened])[: len(opened)]
         changed = opened > closed

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from streamcm.counting.arrow import as_one_array, values_to_arrow
 from streamcm.errors import InputError
 from streamcm.sources import lines
 from streamcm.sources.csv_header import Header, find_header
@@ -19,7 +20,7 @@ from streamcm.sources.csv_rows import Rows, row_start
 from streamcm.sources.decimals import decimal_marks, with_decimal_points
 from streamcm.sources.lines import Block
 from streamcm.sources.locations import File
-from streamcm.sources.pieces import Batch, Piece, Request, even_ranges, text_array, whole
+from streamcm.sources.pieces import Batch, Piece, Request, even_ranges
 from streamcm.sources.streams import Stream
 
 Marks = dict[str, frozenset[str]]
@@ -98,7 +99,7 @@ class _Parser:
         self, data: bytes, *, check_utf8: bool = True, use_threads: bool = False
     ) -> dict[int, pa.Array]:
         if not data:
-            return {position: text_array("").slice(0, 0) for position in self.positions}
+            return {position: values_to_arrow([]) for position in self.positions}
         wanted = [str(position) for position in self.positions]
         buffer, block_size = lines.parser_input(data, use_threads=use_threads)
         table = csv.read_csv(
@@ -117,7 +118,7 @@ class _Parser:
                 check_utf8=check_utf8 and not data.isascii(),
             ),
         )
-        return {position: whole(table[str(position)]) for position in self.positions}
+        return {position: as_one_array(table[str(position)]) for position in self.positions}
 
     def _parse_plain(self, data: bytes) -> dict[int, pa.Array] | None:
         """The columns, if each line is simply a row."""
@@ -135,7 +136,7 @@ class _Parser:
                 return None
             if self.rows.row_at(data, last_line) is None:
                 return None
-        heading = text_array(self.header.names[self.positions[-1]])[0]
+        heading = values_to_arrow([self.header.names[self.positions[-1]]])[0]
         if _may_have_blank_rows(columns.values()) or pc.equal(last, heading).true_count:
             return None
         return columns

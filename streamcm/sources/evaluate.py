@@ -62,8 +62,8 @@ def evaluate(
     # A pipe may never end, so it goes straight to the monitor, where keep= bounds its memory.
     for piece in pieces:
         for batch in piece.batches() if piece.local else ():
-            _count_batch(monitor._counts, batch)
-            monitor._expire_if_due(exactly=False)
+            _count_batch(monitor._counts, piece, batch)
+            monitor._settled(exactly=False)
             report(batch.progress)
     return monitor
 
@@ -112,7 +112,7 @@ def _on_executor(
 def _count_elsewhere(settings: Settings, pieces: Sequence[Piece]) -> Monitor:
     """A monitor travels in its saved form. Only the whole, not one share, may expire windows."""
     share = Monitor._around(_count(settings, pieces, lambda size: None))
-    share._events_at_expiry = share._counts.events
+    share._expiry.note(share._counts)
     return share
 
 
@@ -122,16 +122,18 @@ def _count(
     counts = MonitorCounts(settings)
     for piece in pieces:
         for batch in piece.batches():
-            _count_batch(counts, batch)
+            _count_batch(counts, piece, batch)
             after_batch(batch.progress)
     return counts
 
 
-def _count_batch(counts: MonitorCounts, batch: Batch) -> None:
+def _count_batch(counts: MonitorCounts, piece: Piece, batch: Batch) -> None:
     try:
         counts.add(batch.columns, batch.untyped)
     except RowError as error:
         raise InputError(f"{batch.place(error.row)}, {error.column}: {error.cause}") from None
+    except InputError as error:
+        raise InputError(f"{piece.file.name}: {error}") from None
     counts.left_out["bad_row"] += batch.malformed
 
 

@@ -14,14 +14,16 @@ from itertools import islice
 
 import pyarrow as pa
 
+from streamcm.counting.arrow import as_one_array
 from streamcm.errors import InputError
 from streamcm.sources import lines
 from streamcm.sources.columns import column_at
 from streamcm.sources.json_keys import Keys
+from streamcm.sources.json_layouts import read_alike
 from streamcm.sources.json_values import Types, parse_line, parse_lines, wider
 from streamcm.sources.lines import Block
 from streamcm.sources.locations import File
-from streamcm.sources.pieces import Batch, Piece, Request, even_ranges, reading, whole
+from streamcm.sources.pieces import Batch, Piece, Request, even_ranges, reading
 from streamcm.sources.streams import BYTE_ORDER_MARK, Stream, open_stream
 
 _FEW_BYTES = 1 << 15
@@ -90,9 +92,16 @@ class _Parser:
             self.keys.learn(block.data)
             for path in self.keys.paths.values():
                 self.types.setdefault(path, pa.null())
-            for batch in self._halves(block, 0, len(block.data)):
+            for batch in self._alike(block) or self._halves(block, 0, len(block.data)):
                 batch.progress, progress = progress, 0
                 yield batch
+
+    def _alike(self, block: Block) -> list[Batch]:
+        if not (columns := read_alike(block.data, self.keys.paths)):
+            return []
+        rows = len(next(iter(columns.values())))
+        columns |= dict.fromkeys(self.keys.missing, pa.nulls(rows))
+        return [Batch(columns, rows, partial(_place_in_span, block, 0))]
 
     def _halves(self, block: Block, start: int, stop: int) -> Iterator[Batch]:
         try:
@@ -149,7 +158,9 @@ class _Parser:
         raise InputError(f"{block.place(offset)}: {cause}") from None
 
     def _batch(self, table: pa.Table, place: Callable[[int], str]) -> Batch:
-        columns = {name: whole(column_at(table, path)) for name, path in self.keys.paths.items()}
+        columns = {
+            name: as_one_array(column_at(table, path)) for name, path in self.keys.paths.items()
+        }
         columns |= dict.fromkeys(self.keys.missing, pa.nulls(table.num_rows))
         return Batch(columns, table.num_rows, place)
 

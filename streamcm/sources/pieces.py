@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from streamcm.counting.arrow import to_arrow, values_to_arrow
 from streamcm.errors import InputError
 
 if TYPE_CHECKING:
@@ -85,21 +86,7 @@ def even_ranges(start: int, stop: int, parts: int) -> list[tuple[int, int]]:
     return [(cuts[part], cuts[part + 1]) for part in range(parts)]
 
 
-def whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def text_array(text: str) -> pa.Array:
-    """An array of one string, made without `pa.array`, which imports pandas."""
-    data = text.encode(errors="replace")
-    offsets = np.array([0, len(data)], np.int32)
-    return pa.StringArray.from_buffers(1, pa.py_buffer(offsets), pa.py_buffer(data))
-
-
 def _constant(text: str | None, rows: int) -> pa.Array:
-    if text is None:
-        indices = pa.nulls(rows, pa.int32())
-    else:
-        zeros = pa.py_buffer(np.zeros(rows, np.int32))
-        indices = pa.Array.from_buffers(pa.int32(), rows, [None, zeros])
-    return pa.DictionaryArray.from_arrays(indices, text_array(text or ""), safe=False)
+    indices = pa.nulls(rows, pa.int32()) if text is None else to_arrow(np.zeros(rows, np.int32))
+    dictionary = values_to_arrow([(text or "").encode(errors="replace").decode()])
+    return pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)

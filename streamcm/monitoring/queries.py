@@ -1,0 +1,70 @@
+"""Asking a monitor for a table of results: all of it, or what changed since last time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from streamcm.monitoring.settings import as_window, column_names
+from streamcm.monitoring.view import View, time_range
+from streamcm.monitoring.window_plan import WindowPlan
+from streamcm.monitoring.windows import Window
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from streamcm.monitoring.monitor import Monitor
+
+OWN_WINDOW: Any = object()
+
+
+class Changes:
+    """One consumer's place in a monitor's history."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self.revision: int | None = None
+
+    def results(self, metrics: str | Sequence[str] | None = None, **query: Any) -> pa.Table:
+        """As `Monitor.results`: at first every window, then those with new events since."""
+        return answer(self._monitor, self, metrics, **query)
+
+
+def answer(
+    monitor: Monitor,
+    cursor: Changes | None,
+    metrics: str | Sequence[str] | None = None,
+    by: str | Iterable[str] | None = None,
+    window: Window | str | None = OWN_WINDOW,
+    start: Any = None,
+    end: Any = None,
+    where: Mapping[str, Any] | None = None,
+    cumulative: bool = False,
+    per_class: bool = False,
+) -> pa.Table:
+    from streamcm.monitoring.results import SliceGroups, results_table
+
+    own = monitor.settings.window
+    cut = own if window is OWN_WINDOW else as_window(window, own.tz if own else "UTC")
+    names = None if metrics is None else list(dict.fromkeys(_listed(metrics)))
+    with monitor._lock:
+        counts = monitor._settled()
+        view = View(counts, *time_range(counts, start, end, cut if cut and own else own))
+        plan = WindowPlan(view, cut, cumulative=cumulative)
+        if cursor is not None:
+            activity = counts.activity()
+            revision = activity.revision
+            if cursor.revision is not None:
+                plan.show_only_those_with(activity.changed_at[: len(view.starts)] > cursor.revision)
+        view.freeze(counts, plan.first >= 0)
+    names = view.reading.check(names, per_class)
+    slices = monitor.settings.by if by is None else column_names(by, "by")
+    table = results_table(view, plan, SliceGroups(view, slices, where), names, per_class)
+    if cursor is not None:  # only now, so that a refused question loses no change
+        cursor.revision = revision
+    return table
+
+
+def _listed(metrics: Any) -> list[Any]:
+    is_many = isinstance(metrics, Iterable) and not isinstance(metrics, str)
+    return list(metrics) if is_many else [metrics]
