@@ -1,0 +1,73 @@
+"""Ids of any type and length as 96 bits, which is what the join keeps of them.
+
+Among a billion ids, the chance that any two share those bits is below one in 10**11.
+"""
+
+from __future__ import annotations
+
+from decimal import Decimal
+from hashlib import blake2s
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+from streamcm.counting.columns import Column, is_arrow
+from streamcm.counting.labels import plain
+from streamcm.errors import InputError, shown
+from streamcm.metrics.margins import Array
+
+KEY = np.dtype([("bucket", "<u4"), ("check", "<u8")])
+_DIGEST = np.dtype([("key", KEY), ("unused", "V20")])
+_LARGEST_EXACT_FLOAT = 2**53
+
+
+def id_keys(column: Column, untyped: bool) -> tuple[Array, Array, dict[int, str]]:
+    """Each row's key, whether its id is missing, and what is wrong with each bad one.
+
+    An id is its text, so 7 meets "7", and "007" meets neither.
+    """
+    texts, causes = _texts(column, untyped)
+    digests = b"".join([blake2s(text).digest() for text in texts])
+    missing = ~np.fromiter(map(bool, texts), bool, len(texts))
+    return np.frombuffer(digests, _DIGEST)["key"], missing, causes
+
+
+def _texts(column: Column, untyped: bool) -> tuple[list[bytes], dict[int, str]]:
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
+        return [b"%d" % number for number in column.tolist()], {}
+    causes = {}
+    if (
+        is_arrow(column)
+        and str(getattr(column.type, "value_type", column.type)).endswith(("string", "string_view"))
+        and not column.type.num_fields
+    ):
+        texts = column.cast("large_string").cast("large_binary").to_pylist()
+        texts = [text or b"" for text in texts] if column.null_count or None in texts else texts
+    else:
+        values = column.to_pylist() if is_arrow(column) else column
+        texts = []
+        for row, value in enumerate(values):
+            try:
+                texts.append(_text(value))
+            except InputError as error:
+                causes[row] = str(error)
+                texts.append(b"")
+    return list(map(bytes.strip, texts)) if untyped else texts, causes
+
+
+def _text(value: Any) -> bytes:
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass")
+    exact_below = 2**24 if isinstance(value, np.float32) else _LARGEST_EXACT_FLOAT
+    value = plain(value)
+    if value is None or isinstance(value, bytes):
+        return value or b""
+    if isinstance(value, str | UUID):
+        return str(value).encode()
+    if isinstance(value, float) and not abs(value) < exact_below:
+        raise InputError(f"the id {shown(value)} has lost digits as a float: keep ids as text")
+    is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+    if is_number and abs(value) < 10**100 and value == int(value):
+        return b"%d" % int(value)
+    raise InputError(f"{shown(value)} cannot be an id: use text, a whole number or a UUID")

@@ -1,0 +1,198 @@
+"""Counting what can be counted of a batch, and saying what is wrong with each other row."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamcm.counting.arrow import to_arrow
+from streamcm.counting.columns import Column, check_lengths
+from streamcm.counting.labels import Spelling, as_label, spelling
+from streamcm.counting.vocabulary import MISSING, UNDECLARED, Vocabulary
+from streamcm.errors import InputError, RowError, shown
+from streamcm.metrics.margins import Array
+from streamcm.monitoring.counts import MonitorCounts
+from streamcm.monitoring.rows import NO_TIME, ROW, SKIPPED, Rows, ValueColumn, place_of
+from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.spellings import comparable
+
+_MOST_EXPLAINED = 1000  # rows of one batch; finding a row's cause takes a pass of its own
+
+
+class Absent(str):
+    """The reason for a row that lacks its id, time or prediction: tallied, but never an error."""
+
+
+def add_good_rows(
+    counts: MonitorCounts,
+    columns: Mapping[str, Column],
+    untyped: Collection[str],
+    explain_absent: bool = True,
+) -> dict[int, str]:
+    """Add to `counts`, which must raise for bad rows, every row that it takes. Returns the rest."""
+    lacking = counts.left_out["missing_time"] + counts.left_out["missing_prediction"]
+    bad = _add_all_but_bad(counts, columns, untyped)
+    lacking -= counts.left_out["missing_time"] + counts.left_out["missing_prediction"]
+    if lacking and explain_absent:
+        rest = np.delete(np.arange(check_lengths(columns)), list(bad))
+        rows = encoded(counts.settings, taken(columns, rest), untyped)[1]
+        bad |= {int(rest[row]): cause for row, cause in absent_rows(counts.settings, rows).items()}
+    return dict(sorted(bad.items()))
+
+
+def encoded(
+    settings: Settings, columns: Mapping[str, Column], untyped: Collection[str]
+) -> tuple[MonitorCounts, Rows]:
+    """Each row's codes, and empty counts that know what they stand for. Bad rows are marked."""
+    counts = MonitorCounts(replace(settings, bad_rows="skip"))
+    rows = Rows(columns, check_lengths(columns), untyped, True)
+    counts._encode_times(rows)
+    counts.slices.encode(rows)
+    counts.outcomes.encode(rows)
+    counts._encode_weights(rows)
+    return counts, rows
+
+
+def absent_rows(settings: Settings, rows: Rows) -> dict[int, str]:
+    found: dict[int, str] = {}
+    if rows.codes.shape[1] == check_lengths(rows.columns):
+        for name, code in (settings.pred or settings.score, MISSING), (settings.time, NO_TIME):
+            lacking = np.flatnonzero((rows.codes == code).any(axis=0)).tolist()
+            found |= dict.fromkeys(lacking, Absent(f"{place_of(name or '')} is empty"))
+    return found
+
+
+def slice_tuples(counts: MonitorCounts) -> list[tuple[Any, ...]]:
+    """Each slice, as its value in each `by` column."""
+    return list(zip(*counts.slices.values(), strict=True)) if counts.settings.by else [()]
+
+
+def _add_all_but_bad(
+    counts: MonitorCounts, columns: Mapping[str, Column], untyped: Collection[str]
+) -> dict[int, str]:
+    size, settings = check_lengths(columns), counts.settings
+    bad = stray_truths(settings, columns[settings.true], settings.true in untyped)
+    if not bad and _refusal(counts, columns, untyped) is None:
+        return {}
+    suspects = _suspects(settings, columns, untyped)
+    for row in suspects[:_MOST_EXPLAINED].tolist():
+        alone = taken(columns, np.array([row]))
+        bad[row] = _refusal(MonitorCounts(settings), alone, untyped) or "a value cannot be read"
+    bad |= dict.fromkeys(suspects[_MOST_EXPLAINED:].tolist(), "a value cannot be read")
+    rest = np.setdiff1d(np.arange(size), list(bad))
+    unusual = _of_the_rarer_kind(columns, size)[rest]
+    waiting = [rest[unusual], rest[~unusual]]
+    while waiting:
+        rows = waiting.pop()
+        if len(rows) and (cause := _refusal(counts, taken(columns, rows), untyped)):
+            if len(rows) == 1:
+                bad[int(rows[0])] = cause
+            else:
+                waiting += [rows[len(rows) // 2 :], rows[: len(rows) // 2]]
+    return bad
+
+
+def stray_truths(settings: Settings, column: Column, untyped: bool) -> dict[int, str]:
+    """Scores with no positive class allow only 0 and 1. One other truth would spoil every read."""
+    rules = settings.rules
+    if settings.score is None or rules.positive is not None or rules.labels is not None:
+        return {}
+    values, codes = distinct_labels(column, untyped)
+    allowed = [None, 0, 1, *comparable(rules.ignore)]
+    return {
+        row: f"{place_of(settings.true)}: the truth {shown(value)} is neither 0 nor 1, so say "
+        "which class the scores are for with positive= (--positive)"
+        for code, value in enumerate(values)
+        if comparable(value) not in allowed
+        and not (isinstance(value, Spelling) and value.says_missing)
+        for row in np.flatnonzero(codes == code).tolist()
+    }
+
+
+def distinct_labels(column: Column, untyped: bool) -> tuple[list[object], Array]:
+    """The column's classes, and each row's place among them or SKIPPED."""
+    values, codes = Vocabulary(), np.empty(len(column), np.int32)
+    rows = Rows({"": column}, len(column), [""] if untyped else [], True)
+    ValueColumn("", values, as_label, values.code, True).encode(rows, codes)
+    return values.values, codes
+
+
+def truth_code(counts: MonitorCounts, label: object) -> int:
+    """The row that `counts` gives a label, or why it gives none. Raises for a bad label."""
+    name, is_spelled = counts.settings.true, isinstance(label, Spelling)
+    column = [label.text if isinstance(label, Spelling) else label]
+    if strays := stray_truths(counts.settings, column, is_spelled):
+        raise InputError(strays[0])
+    rows = Rows({name: column}, 1, [name] if is_spelled else [], False)
+    try:
+        with counts.growing():
+            counts.outcomes.truth.encode(rows, rows.codes[ROW])
+    except RowError as error:
+        raise InputError(f"{error.column}: {error.cause}") from None
+    return int(rows.codes[ROW, 0])
+
+
+def check_default(counts: MonitorCounts, label: object) -> None:
+    if label is not None and truth_code(counts, label) == UNDECLARED:
+        raise InputError(f"default_label={shown(label)} is not among labels=")
+
+
+def why_no_label(column: Column, row: int, untyped: bool) -> str:
+    try:
+        (spelling if untyped else as_label)(column[row])
+    except (InputError, UnicodeError) as error:
+        return str(error)
+    return "the value cannot be read"
+
+
+def taken(columns: Mapping[str, Column], rows: Array) -> dict[str, Column]:
+    def take(column: Column) -> Column:
+        if isinstance(column, list | tuple):
+            return [column[row] for row in rows.tolist()]
+        if isinstance(column, np.ndarray):
+            return column[rows]
+        if str(column.type) == "string_view":
+            column = column.cast("large_string")
+        return column.take(to_arrow(rows))
+
+    return {name: take(column) for name, column in columns.items()}
+
+
+def _refusal(
+    counts: MonitorCounts, columns: Mapping[str, Column], untyped: Collection[str]
+) -> str | None:
+    try:
+        counts.add(columns, untyped)
+    except RowError as error:
+        return f"{error.column}: {error.cause}" if error.column else error.cause
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _suspects(settings: Settings, columns: Mapping[str, Column], untyped: Collection[str]) -> Array:
+    """The rows that are bad in themselves, where one pass can tell."""
+    try:
+        rows = encoded(settings, columns, untyped)[1]
+    except InputError:
+        return np.empty(0, np.int64)
+    rows.left_out()
+    if rows.codes.shape[1] != check_lengths(columns):
+        return np.empty(0, np.int64)
+    return np.flatnonzero((rows.codes == SKIPPED).any(axis=0))
+
+
+def _of_the_rarer_kind(columns: Mapping[str, Column], size: int) -> Array:
+    """Rows with text among numbers or the reverse. They go last, and so decide nothing."""
+    rare = np.zeros(size, bool)
+    for column in columns.values():
+        if isinstance(column, list | tuple):
+            kinds = [None if value is None else isinstance(value, str) for value in column]
+            seen = Counter(kinds)
+            rarer = seen[True] < seen[False]
+            rare |= np.array([kind is rarer for kind in kinds], bool)
+    return rare

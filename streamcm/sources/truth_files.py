@@ -1,0 +1,65 @@
+"""Files of predictions and files of labels, joined by id on temporary disk."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from streamcm.errors import InputError
+from streamcm.monitoring.join_screening import Absent
+from streamcm.monitoring.monitor import Monitor
+from streamcm.sources.files import Batch, plan
+from streamcm.sources.locations import Source
+from streamcm.storage.sql.store import Partition, Store
+
+_ROWS_A_SAVE = 1 << 20
+
+
+def evaluate_joined(
+    sources: Source | Iterable[Source],
+    truth: Source | Iterable[Source],
+    *,
+    format: str | None = None,
+    filesystem: Any = None,
+    progress: Callable[[int, int | None], None] | None = None,
+    **keywords: Any,
+) -> Monitor:
+    """Count the predictions in `sources` against the labels in `truth`. The keywords are `Store`'s.
+
+    Files have no order, so labels of one id that differ at their greatest time are conflicts.
+    `format` is that of `sources`; the name or first bytes of `truth` say its own.
+    """
+    if keywords.get("id") is None:
+        raise InputError("truth= needs id= (--id), the column that both files share")
+    with (
+        tempfile.TemporaryDirectory(prefix="streamcm-") as folder,
+        Store(Path(folder, "join.db"), durable=False, ties="conflict", **keywords) as store,
+    ):
+        skip = store.settings.bad_rows == "skip"
+        common = {"skip_malformed": skip, "filesystem": filesystem}
+        numbers = store.settings.number_columns
+        predictions = plan(sources, store.columns, numbers=numbers, format=format, **common)
+        labels = plan(truth, store.label_columns, **common)
+        sizes = [piece.size for piece in predictions + labels]
+        total = None if None in sizes else sum(filter(None, sizes))
+        part = store.claim("files")
+        for pieces, is_label in (predictions, False), (labels, True):
+            for batch in (batch for piece in pieces for batch in piece.batches()):
+                _add(part, batch, is_label, skip)
+                if part.unsaved >= _ROWS_A_SAVE:
+                    part.save({}, labels_caught_up=False)
+                if progress is not None:
+                    progress(batch.progress, total)
+        part.save({})
+        return store.monitor()
+
+
+def _add(part: Partition, batch: Batch, is_label: bool, skip: bool) -> None:
+    add = part.add_labels if is_label else part.add
+    for row, cause in add(batch.columns, batch.untyped).items():
+        if not skip and not isinstance(cause, Absent):
+            raise InputError(f"{batch.place(row)}, {cause}")
+    if batch.malformed:
+        part.reject("file", 0, "malformed", None, is_label, rows=batch.malformed)

@@ -1,0 +1,79 @@
+"""The join's records on disk: one row for each bucket, which nearly always is one id."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, delete, select
+
+from streamcm.counting.stores import run_starts
+from streamcm.metrics.margins import Array
+from streamcm.monitoring.join_records import NEVER
+from streamcm.storage.sql.database import Database
+from streamcm.storage.sql.schema import ids
+
+_BUCKET_BYTES = 4  # a record's first, which the row's key holds instead
+
+
+class IdRows:
+    """One partition's rows."""
+
+    def __init__(self, database: Database, part: int, record_type: np.dtype[Any]) -> None:
+        self._database, self._part, self._type = database, part, record_type
+        self._width = record_type.itemsize - _BUCKET_BYTES
+
+    def known(self, connection: Connection, buckets: Array) -> Array:
+        """All records in these distinct buckets. Ascending ones are found fastest."""
+        rows = self._database.select_in(connection, ids, "bucket, records", self._keys(buckets))
+        return self._records(rows)
+
+    def due(self, connection: Connection, now: int, most: int) -> Array:
+        query = select(ids.c.bucket, ids.c.records).where(
+            ids.c.part == self._part, ids.c.due <= now
+        )
+        return self._records(connection.execute(query.order_by(ids.c.due).limit(most)).all())
+
+    def sample(self, connection: Connection, most: int) -> Array:
+        """Buckets are hashes, so the first are as good as any."""
+        ours = ids.c.bucket.between(self._part << 32, (self._part + 1 << 32) - 1)
+        query = select(ids.c.bucket, ids.c.records).where(ours).order_by(ids.c.bucket)
+        return self._records(connection.execute(query.limit(most)).all())
+
+    def write(self, connection: Connection, records: Array, due: Array) -> None:
+        """Replace whole buckets with these records, which are in order."""
+        if len(records):
+            self._database.upsert(connection, ids, self._rows(records, due))
+
+    def forget(self, connection: Connection, buckets: Array) -> None:
+        keys = self._keys(buckets)
+        for first in range(0, len(keys), 10_000):
+            connection.execute(delete(ids).where(ids.c.bucket.in_(keys[first : first + 10_000])))
+
+    def _keys(self, buckets: Array) -> list[int]:
+        return (buckets.astype(np.int64) | self._part << 32).tolist()  # type: ignore[no-any-return]
+
+    def _rows(self, records: Array, due: Array) -> Iterator[tuple[Any, ...]]:
+        firsts = run_starts(records["bucket"])
+        data = records.view(np.uint8).reshape(len(records), -1)[:, _BUCKET_BYTES:].tobytes()
+        edges = (np.append(firsts, len(records)) * self._width).tolist()
+        blobs = map(data.__getitem__, map(slice, edges, edges[1:]))
+        keys, soonest = self._keys(records["bucket"][firsts]), np.minimum.reduceat(due, firsts)
+        never = soonest == NEVER
+        if never.all():
+            return zip(keys, blobs, repeat(None), repeat(None))
+        nothing = np.array(None)
+        parts, times = np.where(never, nothing, self._part), np.where(never, nothing, soonest)
+        return zip(keys, blobs, parts.tolist(), times.tolist(), strict=True)
+
+    def _records(self, rows: Sequence[Any]) -> Array:
+        blobs = [row[1] for row in rows]
+        data = np.frombuffer(b"".join(blobs), np.uint8).reshape(-1, self._width)
+        records = np.empty(len(data), self._type)
+        records.view(np.uint8).reshape(-1, self._type.itemsize)[:, _BUCKET_BYTES:] = data
+        sizes = np.fromiter(map(len, blobs), np.int64, len(blobs)) // self._width
+        keys = np.array([row[0] for row in rows], np.int64)
+        records["bucket"] = np.repeat(keys & 0xFFFFFFFF, sizes)
+        return records

@@ -1,0 +1,177 @@
+"""A partition that joins predictions with late labels."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection
+
+from streamcm.counting.columns import check_lengths
+from streamcm.counting.stores import run_starts
+from streamcm.counting.vocabulary import Vocabulary
+from streamcm.metrics.margins import Array
+from streamcm.monitoring.join_events import count_events
+from streamcm.monitoring.join_intake import Intake
+from streamcm.monitoring.join_records import UNDATED, record_type
+from streamcm.monitoring.join_rules import NO_TRUTH, Outcome, Rules
+from streamcm.monitoring.join_screening import check_default
+from streamcm.monitoring.join_settings import JoinSettings
+from streamcm.monitoring.rows import COLUMN, ROW, SLICE
+from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.spellings import as_spelling, comparable
+from streamcm.monitoring.tables import batch_columns
+from streamcm.storage.sql import blocks
+from streamcm.storage.sql.database import Database
+from streamcm.storage.sql.id_rows import IdRows
+from streamcm.storage.sql.partition import Partition
+from streamcm.storage.sql.terms import Terms
+
+IDS_AT_ONCE = 1 << 16
+
+
+class JoiningPartition(Partition):
+    def __init__(
+        self, database: Database, terms: Terms, settings: Settings, row: Any, join: JoinSettings
+    ) -> None:
+        self._join = join
+        self._ids = IdRows(database, row.number, record_type(settings, join))
+        self._same_class, self._same_slice = _Sameness(), _Sameness()
+        super().__init__(database, terms, settings, row)
+
+    def add(self, batch: Any, untyped: Collection[str] = ()) -> dict[int, str]:
+        self._check_alive()
+        columns = batch_columns(batch, self._join.prediction_columns(self._settings), ())
+        self.unsaved += (size := check_lengths(columns))
+        return self._intake.add_predictions(columns, untyped) if size else {}
+
+    def add_labels(self, batch: Any, untyped: Collection[str] = ()) -> dict[int, str]:
+        self._check_alive()
+        columns = batch_columns(batch, self._join.label_columns(self._settings), ())
+        self.unsaved += (size := check_lengths(columns))
+        return self._intake.add_labels(columns, untyped) if size else {}
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        check_default(self._counts, self._join.default_label)  # it decides text or numbers
+        self._intake = Intake(self._counts, self._join)
+
+    def _save(self, labels_caught_up: bool, predictions_caught_up: bool) -> None:
+        progress, patience = self._progress, self._join.patience
+        arrived, rules = self._arrivals()
+        progress.left_out.update(self._intake.left_out)
+        progress.labels.update(self._intake.labels_left_out)
+        change = _Change(self._terms)
+
+        def look_up(connection: Connection) -> None:
+            for part in _by_bucket(arrived):
+                buckets = part["bucket"][run_starts(part["bucket"])]
+                self._note(change, rules.joined(self._ids.known(connection, buckets), part))
+
+        self._read(look_up)
+        if patience:
+            progress.clock.note(np.concatenate([np.empty(0, np.int64), *change.times]), patience)
+        self._apply(change)
+        if labels_caught_up and progress.clock.now is not None:
+            self._age(rules, progress.clock.now, predictions_caught_up)
+
+    def _arrivals(self) -> tuple[Array, Rules]:
+        """What was added, under the store's codes, and the rules by which to join it."""
+        intake, join = self._intake, self._join
+        default = None if join.default_label is None else intake.truths.code(join.default_label)
+        slices, truths, predicted = self._terms.codes(
+            intake.slices.values, intake.truths.values, intake.predicted.values
+        )
+        for records in intake.predictions:
+            records["slice"] = slices[records["slice"]]
+            if self._settings.pred:
+                records["code"] = predicted[records["code"]]
+        now = self._progress.clock.now
+        for records in intake.labels:
+            records["code"] = truths[records["code"]]
+            if join.horizon:
+                records["since"] = UNDATED if now is None else now
+                if join.truth_time:  # its prediction came before that, but may not be read yet
+                    records["since"] = np.maximum(records["since"], records["time"])
+        return np.concatenate(intake.predictions + intake.labels), Rules(
+            join,
+            self._same_class.of(self._terms.values(ROW)),
+            self._same_slice.of(self._terms.values(SLICE)),
+            NO_TRUTH if default is None else int(truths[default]),
+            self._progress.expired_to,
+        )
+
+    def _age(self, rules: Rules, now: int, predictions_caught_up: bool) -> None:
+        """Apply defaults and the horizon, in transactions that stay short after any backlog."""
+        progress = self._progress
+        while len(known := self._read(partial(self._ids.due, now=now, most=IDS_AT_ONCE))):
+            change, outcome = _Change(self._terms), rules.aged(known, now, predictions_caught_up)
+            self._note(change, outcome)
+            change.emptied = np.setdiff1d(known["bucket"], outcome.records["bucket"])
+            progress.expired_to = now
+            self._apply(change)
+        if progress.aged_to != now:
+            progress.expired_to = progress.aged_to = now
+            self._apply(_Change(self._terms))
+
+    def _note(self, change: _Change, outcome: Outcome) -> None:
+        values = [self._terms.values(axis) for axis in (SLICE, ROW, COLUMN)]
+        count_events(change.entering, outcome.entering, *values)
+        count_events(change.leaving, outcome.leaving, *values)
+        change.rows.append((outcome.records, outcome.due))
+        change.times.append(outcome.new_times)
+        self._progress.left_out.update(outcome.left_out)
+        self._progress.labels.update(outcome.labels)
+        self._progress.predictions.update(outcome.predictions)
+
+    def _apply(self, change: _Change) -> None:
+        def write_ids(connection: Connection) -> None:
+            for records, due in change.rows:
+                self._ids.write(connection, records, due)
+            self._ids.forget(connection, change.emptied)
+
+        self._progress.events += change.entering.events - change.leaving.events
+        self._progress.left_out.update(change.entering.left_out)
+        self._progress.left_out.subtract(change.leaving.left_out)
+        starts, leaving = blocks.coded(change.leaving, self._terms)
+        entering = blocks.coded(change.entering, self._terms)
+        self._commit([entering, (starts, leaving.negated())], write_ids)
+
+
+class _Change:
+    """What one transaction will write."""
+
+    def __init__(self, terms: Terms) -> None:
+        self.entering, self.leaving = terms.new_counts(), terms.new_counts()
+        self.rows: list[tuple[Array, Array]] = []
+        self.times: list[Array] = []
+        self.emptied: Array = np.empty(0, np.uint32)
+
+
+class _Sameness:
+    """Numbers the values of a growing list alike where only their type or spelling differs."""
+
+    def __init__(self) -> None:
+        self._meanings = Vocabulary()
+        self._numbers: Array = np.empty(0, np.int32)
+
+    def of(self, values: Sequence[Any]) -> Array:
+        new = [self._meanings.code(_meaning(value)) for value in values[len(self._numbers) :]]
+        self._numbers = np.append(self._numbers, np.array(new, np.int32))
+        return self._numbers
+
+
+def _meaning(value: Any) -> Any:
+    if isinstance(value, tuple):  # a slice, where 1.0 and 1 may be two versions
+        return tuple(map(as_spelling, value))
+    return value if isinstance(value, str) else comparable(value)
+
+
+def _by_bucket(records: Array) -> list[Array]:
+    """Parts of bounded size in order of bucket, which never divide one. Ties keep their order."""
+    records = records.take(records["bucket"].argsort(kind="stable"))
+    buckets = np.ascontiguousarray(records["bucket"])
+    cuts = buckets.searchsorted(buckets[IDS_AT_ONCE::IDS_AT_ONCE])
+    return [part for part in np.split(records, cuts) if len(part)]

@@ -1,0 +1,192 @@
+"""One worker's hold on one partition of a store."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, delete, select, update
+
+from streamcm.counting.columns import check_lengths
+from streamcm.errors import InputError, shown
+from streamcm.monitoring.join_clock import Clock
+from streamcm.monitoring.join_screening import Absent, add_good_rows
+from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.tables import batch_columns
+from streamcm.storage.sql import blocks, schema
+from streamcm.storage.sql.database import Database
+from streamcm.storage.sql.errors import Fenced, StoreError
+from streamcm.storage.sql.terms import Terms
+
+MOST_REJECTS = 1000  # kept for each partition: the newest
+LONGEST_PAYLOAD = 16_384  # bytes kept of each
+
+
+@dataclass
+class Progress:
+    """All that is saved of a partition but its cells, ids and rejected messages."""
+
+    offsets: dict[str, Any] = field(default_factory=dict)
+    events: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    rejects: int = 0
+    labels: Counter[str] = field(default_factory=Counter)
+    predictions: Counter[str] = field(default_factory=Counter)
+    clock: Clock = field(default_factory=Clock)
+    expired_to: int | None = None  # the clock's time when ids last began to be let go
+    aged_to: int | None = None  # the clock's time when defaults and the horizon were last complete
+
+    @classmethod
+    def parsed(cls, text: str) -> Progress:
+        saved = json.loads(text)
+        tallies = {name: Counter(saved[name]) for name in ("left_out", "labels", "predictions")}
+        return cls(**saved | tallies | {"clock": Clock(**saved["clock"])})
+
+    def text(self) -> str:
+        return json.dumps(vars(self) | {"clock": vars(self.clock)})
+
+
+class Partition:
+    """Made by `Store.claim`. It holds what was added since the last save, and is for one thread.
+
+    After `save` fails in any way, the partition is dead: claim it again, and read on from the
+    new one's `offsets`.
+    """
+
+    def __init__(self, database: Database, terms: Terms, settings: Settings, row: Any) -> None:
+        self.name: str = row.name
+        self.epoch: int = row.epoch
+        self._database, self._terms, self._settings = database, terms, settings
+        self._number, self._progress = row.number, Progress.parsed(row.progress)
+        self._offsets, self._is_dead = dict(self._progress.offsets), False
+        self._rejects: deque[tuple[Any, ...]] = deque(maxlen=MOST_REJECTS)
+        self._start_afresh()
+
+    @property
+    def offsets(self) -> dict[str, Any]:
+        """Each source's next offset, as last saved."""
+        return dict(self._offsets)
+
+    def add(self, batch: Any, untyped: Collection[str] = ()) -> dict[int, str]:
+        """Count events, or with `id=` take predictions. `batch` is as for `Monitor.update_many`.
+
+        Bad rows, and those with no id, time or prediction, are tallied and returned as
+        `{row: reason}`. `untyped` columns hold text from
+        a place with no types, where "1" may mean 1. A table that lacks a column raises
+        `InputError`, and nothing of it is added.
+        """
+        self._check_alive()
+        columns = batch_columns(batch, self._settings.columns, ())
+        bad = add_good_rows(self._counts, columns, untyped) if check_lengths(columns) else {}
+        self._progress.left_out["bad_row"] += sum(not isinstance(c, Absent) for c in bad.values())
+        self.unsaved += check_lengths(columns)
+        return bad
+
+    def add_labels(self, batch: Any, untyped: Collection[str] = ()) -> dict[int, str]:
+        """Take labels, in the order of their log. Otherwise as `add`."""
+        raise InputError("labels are joined to predictions by id: make the store with id=")
+
+    def reject(
+        self,
+        source: str,
+        offset: int | str,
+        reason: str,
+        payload: bytes | str | None,
+        is_label: bool = False,
+        tallied: bool = False,
+        rows: int = 1,
+    ) -> None:
+        """Keep a message for `Store.rejected`, and tally it as so many bad `rows`.
+
+        Pass `tallied=True` for a row that `add` or `add_labels` returned.
+        """
+        self._check_alive()
+        data = payload.encode(errors="replace") if isinstance(payload, str) else payload
+        kept = None if data is None else bytes(data[:LONGEST_PAYLOAD])
+        texts = _storable(source), json.dumps(offset, default=int), _storable(reason)
+        self._rejects.append((self._number, self._progress.rejects, *texts, kept))
+        self._progress.rejects += 1
+        if not tallied:
+            (self._progress.labels if is_label else self._progress.left_out)["bad_row"] += rows
+            self.unsaved += rows
+
+    def save(
+        self,
+        offsets: Mapping[str, Any] | None = None,
+        labels_caught_up: bool = True,
+        predictions_caught_up: bool = True,
+    ) -> None:
+        """Write all that was added, with the offsets that follow it, in one transaction.
+
+        offsets:               JSON values; sources that are not named keep theirs.
+        labels_caught_up:      False while labels wait to be read. Then no default applies and
+                               no id expires.
+        predictions_caught_up: False while predictions wait to be read. Then no label expires
+                               for want of its prediction.
+
+        Raises `Fenced` if the partition was claimed again, `InputError` past `max_slices`, and
+        `StoreError` if the database fails, in which case the save may or may not have happened.
+        """
+        self._check_alive()
+        self._is_dead = True
+        self._progress.offsets |= json.loads(json.dumps(dict(offsets or {}), default=int))
+        self._save(labels_caught_up, predictions_caught_up)
+        self._start_afresh()
+        self._is_dead = False
+
+    def _start_afresh(self) -> None:
+        self.unsaved = 0  # rows added since the last save
+        self._counts = self._terms.new_counts()
+
+    def _save(self, labels_caught_up: bool, predictions_caught_up: bool) -> None:
+        self._progress.events += self._counts.events
+        self._progress.left_out.update(self._counts.left_out)
+        self._commit([blocks.coded(self._counts, self._terms)])
+
+    def _read(self, work: Callable[[Connection], Any]) -> Any:
+        """Reading needs no lock: if the epoch still holds at the write, nobody wrote between."""
+
+        def checked(connection: Connection) -> Any:
+            table = schema.partitions
+            epoch = connection.scalar(select(table.c.epoch).where(table.c.number == self._number))
+            if epoch != self.epoch:
+                raise self._fenced()
+            self._terms.refresh(connection)
+            return work(connection)
+
+        return self._database.read(checked)
+
+    def _commit(
+        self, changes: Sequence[blocks.Coded], more: Callable[[Connection], None] | None = None
+    ) -> None:
+        rows = self._read(lambda connection: blocks.changed_rows(connection, self._number, changes))
+        table, rejects = schema.partitions, schema.rejects
+        ours = update(table).where(table.c.number == self._number, table.c.epoch == self.epoch)
+        with self._database.writing() as connection:
+            # This comes first, so that a claim waits until the outcome of this save is known.
+            if not connection.execute(ours.values(progress=self._progress.text())).rowcount:
+                raise self._fenced()
+            self._database.upsert(connection, schema.blocks, rows)
+            if self._rejects:
+                self._database.upsert(connection, rejects, self._rejects)
+                is_old = rejects.c.number < self._progress.rejects - MOST_REJECTS
+                connection.execute(delete(rejects).where(rejects.c.part == self._number, is_old))
+            if more is not None:
+                more(connection)
+        self._rejects.clear()
+        self._offsets = dict(self._progress.offsets)
+
+    def _fenced(self) -> Fenced:
+        return Fenced(f"another worker has claimed partition {shown(self.name)}")
+
+    def _check_alive(self) -> None:
+        if self._is_dead:
+            raise StoreError(f"a save of partition {shown(self.name)} failed: claim it again")
+
+
+def _storable(text: str) -> str:
+    """Short, and free of what PostgreSQL refuses in text."""
+    return text[:1000].encode(errors="replace").decode().replace("\0", "\\0")

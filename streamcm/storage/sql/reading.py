@@ -1,0 +1,123 @@
+"""What readers get from a store: the sum of its partitions, and its rejected messages."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from sqlalchemy import Connection, func, select
+
+from streamcm.counting.entries import Entries
+from streamcm.errors import InputError, shown
+from streamcm.monitoring.counts import MonitorCounts
+from streamcm.monitoring.expiry import Expiry, latest_pane
+from streamcm.monitoring.join_records import LABEL
+from streamcm.monitoring.join_settings import JoinSettings
+from streamcm.monitoring.join_status import LabelStatus
+from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.rows import PANE, SLICE
+from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.view import time_range
+from streamcm.storage.sql import blocks, schema
+from streamcm.storage.sql.database import Database
+from streamcm.storage.sql.id_rows import IdRows
+from streamcm.storage.sql.partition import Progress
+from streamcm.storage.sql.terms import Terms
+
+
+def progress_by_name(connection: Connection) -> dict[str, Progress]:
+    rows = connection.execute(select(schema.partitions).order_by(schema.partitions.c.number))
+    return {row.name: Progress.parsed(row.progress) for row in rows}
+
+
+def monitor(
+    connection: Connection,
+    terms: Terms,
+    settings: Settings,
+    join: JoinSettings | None,
+    start: Any,
+    last: int | None,
+) -> Monitor:
+    terms.refresh(connection)
+    if (slices := len(terms.values(SLICE))) > settings.max_slices:  # a writer raised the limit
+        settings = replace(settings, max_slices=slices)
+    counts, window = MonitorCounts(settings), settings.window
+    first = time_range(counts, start, None, window)[0]
+    if last is not None and (type(last) is not int or last < 1):
+        raise InputError(f"last is a number of windows, not {shown(last)}")
+    if window is not None and (settings.keep or last):
+        outline = _outline(connection, settings)
+        if last and (pane := latest_pane(outline)) is not None:
+            for _ in range(min(last, len(outline.panes)) + window.span - 2):
+                pane = int(window.panes([pane - 1])[0][0])
+            first = pane if first is None else max(first, pane)
+        Expiry().run_if_due(outline, exactly=True)
+        if outline.panes.horizon is not None:
+            counts.fold_before(outline.panes.horizon)
+    in_cells = blocks.add_saved(counts, connection, terms, first)
+    parts = list(progress_by_name(connection).values())
+    counts.events = sum(part.events for part in parts) if first is None else in_cells
+    for part in parts:
+        counts.left_out += part.left_out
+    if join is not None:
+        counts.label_status = label_status(parts, join)
+    return Monitor._around(counts)
+
+
+def rejected(connection: Connection, limit: int) -> pa.Table:
+    rejects, partitions = schema.rejects, schema.partitions
+    query = select(partitions.c.name, rejects).join(rejects, rejects.c.part == partitions.c.number)
+    age = func.row_number().over(partition_by=rejects.c.part, order_by=rejects.c.number.desc())
+    newest = connection.execute(query.order_by(age, rejects.c.part).limit(max(limit, 0)))
+    rows = sorted(newest, key=lambda row: (row.part, row.number))
+    offsets = [json.loads(row.position) for row in rows]
+    are_numbers = all(type(offset) is int and abs(offset) < 2**63 for offset in offsets)
+    columns = {
+        "partition": pa.array([row.name for row in rows], pa.string()),
+        "source": pa.array([row.source for row in rows], pa.string()),
+        "offset": pa.array(offsets, pa.int64()) if are_numbers else pa.array(map(str, offsets)),
+        "reason": pa.array([row.reason for row in rows], pa.string()),
+        "payload": pa.array([row.payload for row in rows], pa.binary()),
+    }
+    return pa.table(columns)
+
+
+def misplaced(
+    connection: Connection, database: Database, record_type: np.dtype[Any], sample: int
+) -> tuple[int, int]:
+    numbers = connection.scalars(select(schema.partitions.c.number)).all()
+    parts, waiting = [IdRows(database, number, record_type) for number in numbers], []
+    for part in parts:
+        records = part.sample(connection, 10 * sample)
+        predicted = records["check"][records["state"] < LABEL]
+        waiting.append(records[~np.isin(records["check"], predicted)][:sample])
+    labels = np.concatenate([np.empty(0, record_type), *waiting])
+    found = np.zeros(len(labels), bool)
+    for part in parts if len(labels) else ():
+        known = part.known(connection, np.unique(labels["bucket"]))
+        found |= np.isin(labels["check"], known["check"][known["state"] < LABEL])
+    return len(labels), int(found.sum())
+
+
+def _outline(connection: Connection, settings: Settings) -> MonitorCounts:
+    """Counts with one cell a pane: enough to tell which panes are recent."""
+    starts, events = blocks.events_by_pane(connection)
+    outline, codes = MonitorCounts(settings), np.zeros((4, len(starts)), np.int32)
+    with outline.growing():
+        codes[PANE] = outline.panes.adopt(starts)
+    outline.add_entries(Entries(codes, events), int(events.sum()))
+    return outline
+
+
+def label_status(parts: list[Progress], join: JoinSettings) -> LabelStatus:
+    total = reduce(add, (LabelStatus(p.labels, p.predictions) for p in parts), LabelStatus())
+    # The partition that is furthest behind decides; one with no predictions has no say.
+    clocks = [part.aged_to for part in parts if part.clock.ticks]
+    if join.patience is None or not clocks or None in clocks:
+        return total
+    return replace(total, final_before=min(c for c in clocks if c is not None) - join.patience)

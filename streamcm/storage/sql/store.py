@@ -1,0 +1,247 @@
+"""A monitor on disk, which workers add to exactly once and anybody can read meanwhile."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import replace
+from typing import Any, Self
+
+import pyarrow as pa
+
+from streamcm.errors import InputError, import_extra, shown
+from streamcm.monitoring.counts import MonitorCounts
+from streamcm.monitoring.join_records import record_type
+from streamcm.monitoring.join_screening import check_default
+from streamcm.monitoring.join_settings import KEYWORDS, JoinSettings
+from streamcm.monitoring.join_status import LabelStatus
+from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.spellings import comparable
+from streamcm.storage.monitors import settings_from_json, settings_to_json
+
+import_extra("sqlalchemy", "store")
+
+# ruff: noqa: E402
+from sqlalchemy import Connection, func, insert, inspect, select, update
+
+from streamcm.storage.sql import reading, schema
+from streamcm.storage.sql.database import open_database
+from streamcm.storage.sql.errors import Fenced, StoreError
+from streamcm.storage.sql.joining import JoiningPartition
+from streamcm.storage.sql.partition import Partition, Progress
+from streamcm.storage.sql.terms import Terms, from_json, to_json
+
+__all__ = ["Fenced", "Partition", "Store", "StoreError"]
+
+_PER_RUN = ("max_slices", "bad_rows")
+
+
+class Store:
+    """An SQLite file, or a PostgreSQL database given by URL.
+
+        store = Store("state.db", true="label", pred="guess")   # creates it, or reopens it
+        part = store.claim("0")
+        part.add(read_from(part.offsets.get("events", 0)))
+        part.save({"events": next_offset})
+        Store("state.db").monitor().results()
+
+    The keywords are `Monitor`'s, and those below to join late labels. Without any, the store
+    must exist and keeps its settings, and nothing is written until `claim` or `shared`.
+
+    id:            the column by which labels meet their predictions.
+    truth_time:    the labels' time. The greatest wins; without it, the latest in the log.
+    model:         with `id`, what identifies a prediction; by default, its slice does.
+    default_label, default_after: the truth of a prediction that has had no label for that long.
+    horizon:       how long after its prediction an id is remembered; by default, for ever.
+    durable:       False skips waiting for the disk, for an SQLite file that is only temporary.
+    """
+
+    settings: Settings
+    join: JoinSettings | None
+
+    def __init__(
+        self, location: str | os.PathLike[str], *, durable: bool = True, **keywords: Any
+    ) -> None:
+        keywords = {name: value for name, value in keywords.items() if value is not None}
+        wanted = _checked(keywords) if keywords.keys() - set(_PER_RUN) else None
+        self._database = open_database(location, durable=durable)
+        self.name = self._database.name  # free of credentials
+        try:
+            self._open(wanted, {name: keywords[name] for name in _PER_RUN if name in keywords})
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that `Partition.add` reads."""
+        return self.join.prediction_columns(self.settings) if self.join else self.settings.columns
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """The columns that `Partition.add_labels` reads."""
+        return self.join.label_columns(self.settings) if self.join else ()
+
+    def shared(self, key: str, default: Any = None) -> Any:
+        """A small JSON value that all workers agree on: the first `default` that is not None."""
+        name = f"shared.{key}"
+        found = self._database.read(lambda connection: _fact(connection, name))
+        if found is not None or default is None:
+            return found
+        with self._database.writing() as connection:
+            self._database.lock_store(connection)
+            if _fact(connection, name) is None:
+                _set_fact(connection, name, default)
+            return _fact(connection, name)
+
+    def claim(self, name: str) -> Partition:
+        """Take a partition, new or not. Whoever held it before can save no more."""
+        table, name = schema.partitions, str(name)
+        is_named = table.c.name == name
+        with self._database.writing() as connection:
+            take = update(table).where(is_named).values(epoch=table.c.epoch + 1)
+            if not connection.execute(take).rowcount:
+                self._database.lock_store(connection)
+                if not connection.execute(take).rowcount:
+                    number = connection.scalar(select(func.count()).select_from(table))
+                    connection.execute(insert(table).values((number, name, 1, Progress().text())))
+            row = connection.execute(select(table).where(is_named)).one()
+        self._database.read(self._terms.refresh)
+        if self.join is None:
+            return Partition(self._database, self._terms, self.settings, row)
+        return JoiningPartition(self._database, self._terms, self.settings, row, self.join)
+
+    def offsets(self) -> dict[str, dict[str, Any]]:
+        """Every partition's saved offsets, without claiming any."""
+        found = self._database.read(reading.progress_by_name)
+        return {name: progress.offsets for name, progress in found.items()}
+
+    def monitor(self, start: Any = None, *, last: int | None = None) -> Monitor:
+        """The sum of all partitions at one moment.
+
+        `start`, a time, or `last`, a number of windows, reads only the newest windows. The
+        tally then counts only their events, beside all the rows that were ever left out.
+        """
+        return self._database.read(
+            lambda connection: reading.monitor(
+                connection, self._terms, self.settings, self.join, start, last
+            )
+        )
+
+    def label_status(self) -> LabelStatus:
+        """What became of the labels, without reading any counts."""
+        if self.join is None:
+            return LabelStatus()
+        parts = self._database.read(reading.progress_by_name)
+        return reading.label_status(list(parts.values()), self.join)
+
+    def misplaced(self, sample: int = 200) -> tuple[int, int]:
+        """Check up to `sample` waiting labels of each partition against all the others.
+
+        Returns how many were checked, and how many have their prediction in another partition,
+        where they will never meet it.
+        """
+        if self.join is None:
+            return 0, 0
+        kind = record_type(self.settings, self.join)
+        return self._database.read(
+            lambda connection: reading.misplaced(connection, self._database, kind, sample)
+        )
+
+    def rejected(self, limit: int = 100) -> pa.Table:
+        """Each partition's newest rejects: partition, source, offset, reason, payload (bytes)."""
+        return self._database.read(lambda connection: reading.rejected(connection, limit))
+
+    def close(self) -> None:
+        """Let go of the connections. What partitions have not saved is not kept."""
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Store {self.name}>"
+
+    def _open(
+        self, wanted: tuple[Settings, JoinSettings | None] | None, per_run: dict[str, Any]
+    ) -> None:
+        saved = self._database.read(self._saved_settings) if self._database.exists() else None
+        if saved is None:
+            if wanted is None:
+                raise InputError(f"there is no store at {self.name}")
+            with self._database.writing() as connection:
+                self._database.lock_store(connection)
+                saved = self._saved_settings(connection) or _create(connection, *wanted)
+        if wanted is not None:
+            self._check_alike(saved, wanted)
+        checked = Settings.checked(**saved[0].as_keywords() | per_run)
+        self.settings, self.join = checked, saved[1]
+        self._terms = Terms(self._database, checked)
+
+    def _saved_settings(
+        self, connection: Connection
+    ) -> tuple[Settings, JoinSettings | None] | None:
+        if not inspect(connection).has_table(schema.facts.name):
+            return None
+        version = _fact(connection, "version")
+        if version != schema.VERSION:
+            raise InputError(
+                f"the store {self.name} has schema version {shown(version)}, and this streamcm "
+                f"reads version {schema.VERSION}: it needs a newer streamcm"
+            )
+        saved = _fact(connection, "settings")
+        settings = settings_from_json(saved["monitor"])
+        join = {name: from_json(value) for name, value in saved["join"].items()}
+        return settings, JoinSettings.checked(settings, **join)
+
+    def _check_alike(self, *both: tuple[Settings, JoinSettings | None]) -> None:
+        saved, wanted = (
+            settings._meaning()
+            | dict.fromkeys(KEYWORDS)
+            | {name: comparable(v) for name, v in (join.as_keywords() if join else {}).items()}
+            for settings, join in both
+        )
+        if unlike := [name for name in saved if saved[name] != wanted[name]]:
+            theirs, ours = (
+                ", ".join(f"{name}={shown(values[name], 200)}" for name in unlike)
+                for values in (saved, wanted)
+            )
+            raise InputError(
+                f"the store {self.name} was made with {theirs}, and cannot go on with {ours}; "
+                "give its own settings, or start another store"
+            )
+
+
+def _checked(keywords: dict[str, Any]) -> tuple[Settings, JoinSettings | None]:
+    if "true" not in keywords:
+        raise InputError("name the column of labels with true=, or give no settings to reopen")
+    settings = Settings.checked(**{k: v for k, v in keywords.items() if k not in KEYWORDS})
+    join = JoinSettings.checked(settings, **{k: v for k, v in keywords.items() if k in KEYWORDS})
+    # Whatever the counts would refuse must be refused before a file is made.
+    counts = MonitorCounts(replace(settings, bad_rows="raise"))
+    if join is not None:
+        check_default(counts, join.default_label)
+    return settings, join
+
+
+def _create(
+    connection: Connection, settings: Settings, join: JoinSettings | None
+) -> tuple[Settings, JoinSettings | None]:
+    schema.metadata.create_all(connection)
+    joining = {name: to_json(v) for name, v in (join.as_keywords() if join else {}).items()}
+    _set_fact(connection, "version", schema.VERSION)
+    _set_fact(connection, "settings", {"monitor": settings_to_json(settings), "join": joining})
+    return settings, join
+
+
+def _fact(connection: Connection, name: str) -> Any:
+    text = connection.scalar(select(schema.facts.c.value).where(schema.facts.c.name == name))
+    return None if text is None else json.loads(text)
+
+
+def _set_fact(connection: Connection, name: str, value: Any) -> None:
+    connection.execute(insert(schema.facts).values(name=name, value=json.dumps(value)))
