@@ -102,7 +102,7 @@ class ScoreReads(MetricMethods, State):
 
     @property
     def labels(self) -> list[Label]:
-        """The two classes of the matrix at any threshold."""
+        """The negative and the positive class, sorted."""
         classes = self._present()[0]
         return sorted([classes.negative, classes.positive])
 

@@ -228,6 +228,14 @@ def test_windows_match_a_plain_list_however_events_arrive(kernels, window, weigh
     assert values(ours.snapshot()) == pytest.approx(values(ours))
 
 
+def test_weights_that_have_faded_beyond_precision_give_no_value():
+    ours = histogram([1, 0], [0.7, 0.2], t=[0, 0], window=Decay("1s"))
+    ours.advance(900)
+    assert ours.brier() == pytest.approx(0.065)
+    ours.advance(1070)
+    assert math.isnan(ours.brier())
+
+
 def test_shards_add_up_to_the_whole():
     true, scores, _ = events(900)
     names = np.array(["no", "yes"])[true]
