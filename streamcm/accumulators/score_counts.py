@@ -11,7 +11,7 @@ import numpy as np
 from streamcm.accumulators.base import check_room, check_same_settings
 from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.ledgers import DecayLedger, Ledger, new_ledger
-from streamcm.accumulators.matrix_counts import _FADED
+from streamcm.accumulators.matrix_counts import FADED
 from streamcm.accumulators.score_classes import check_truth, positive_of
 from streamcm.accumulators.windows import Decay, Last, check_window_merges
 from streamcm.counting.bins import Bins
@@ -89,7 +89,7 @@ class ScoreCounts:
     def present(self) -> tuple[list[Label], Entries]:
         """The true classes that occur, and the cells as (is positive, bin), sorted by bin."""
         cells = self.ledger.present()
-        if 0 < cells.amounts.sum(dtype=float) < _FADED:
+        if 0 < cells.amounts.sum(dtype=float) < FADED:
             cells = cells.scaled(0.0)
         rows, bins = cells.codes
         truths = [self.classes.values[row] for row in np.flatnonzero(np.bincount(rows)).tolist()]
