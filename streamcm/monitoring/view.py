@@ -99,13 +99,13 @@ def unreadable(counts: MonitorCounts) -> Counter[str]:
 def time_range(
     counts: MonitorCounts, start: Any, end: Any, window: Window | None
 ) -> tuple[int | None, int | None]:
-    first, last = _boundary(counts, start, "start", window), _boundary(counts, end, "end", window)
+    first, last = boundary(counts, start, "start", window), boundary(counts, end, "end", window)
     if first is not None and last is not None and first > last:
         raise InputError("start is after end")
     return first, last
 
 
-def _boundary(counts: MonitorCounts, time: Any, name: str, window: Window | None) -> int | None:
+def boundary(counts: MonitorCounts, time: Any, name: str, window: Window | None) -> int | None:
     """One end of a range, which must be where one of the window's panes begins."""
     settings = counts.settings
     if time is None:
