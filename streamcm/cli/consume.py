@@ -1,0 +1,165 @@
+"""`streamcm consume`: Kafka topics in, a state that is always up to date out."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamcm.cli.config import config_option, section
+from streamcm.cli.options import counting_flags, option, switch, take_settings
+from streamcm.cli.output import Output, check_not_an_input, output_flags
+from streamcm.counting.labels import Spelling
+from streamcm.display.text import clipped, counted, metric_text, visible
+from streamcm.errors import InputError
+from streamcm.monitoring.monitor import Monitor
+from streamcm.sources.kafka.client import RECORD_TIME, log
+from streamcm.sources.kafka.consumer import FORMATS, consume
+
+if TYPE_CHECKING:
+    from streamcm.sources.kafka.status import Status
+    from streamcm.storage.sql.store import Store
+
+_LOG_EVERY = 10.0  # seconds between status lines that are not on a terminal
+_OWN = (
+    *("brokers", "topic", "state", "truth_topic", "id", "truth_time", "model", "default_after"),
+    *("horizon", "group", "until_end", "accept_gaps", "save_every", "timeout"),
+)
+
+
+@click.command("consume")
+@option("--brokers", metavar="HOST:PORT,...", required=True, help="Where Kafka is.")
+@option("--topic", metavar="T", required=True, help="The predictions, with or without truth.")
+@option("--state", metavar="FILE|URL", required=True, help="An SQLite file or a PostgreSQL URL.")
+@counting_flags
+@option("--truth-topic", metavar="T", help="Labels, to join to the predictions by --id.")
+@option("--id", metavar="COL", help="What a label and its prediction share.")
+@option("--truth-time", metavar="COL", help="Of two labels, the later by this column wins.")
+@option("--model", metavar="COL", help="Lets several models score one id.")
+@option("--default-label", metavar="LABEL", help="The class of what gets no label in time.")
+@option("--default-after", metavar="LENGTH", help="How long that time is.")
+@option("--horizon", metavar="LENGTH", help="Forget ids after this long.")
+@click.option("--input-format", type=click.Choice(FORMATS), default="json", help="Of messages.")
+@option("--registry", metavar="URL", help="The Schema Registry, for Avro.")
+@option("--group", metavar="ID", help="Instead of the state's own consumer group.")
+@switch("--until-end", help="Read what the topics hold now, show the results and exit.")
+@switch("--accept-gaps", help="Go on where messages were deleted before they were read.")
+@option("--save-every", metavar="SECONDS", type=float, default=1.0, help="1 by default.")
+@option("--timeout", metavar="SECONDS", type=float, default=20.0, help="To wait for a server.")
+@output_flags
+@config_option
+def command(
+    input_format: str, registry: str | None, default_label: str | None, **given: Any
+) -> None:
+    """Count the predictions in a Kafka topic, each exactly once.
+
+    Without --time, windows follow the records' timestamps. Run the same command several times
+    to share the work. SIGTERM or Ctrl-C saves and leaves the group.
+    """
+    time_column = given["time"]  # unlike a file, a topic always has times
+    given["time"] = RECORD_TIME if given["window"] else None
+    settings = take_settings(given)
+    settings["time"] = time_column or settings["time"]
+    own = {name: given.pop(name) for name in _OWN}
+    output = Output(**given)
+    check_not_an_input((own["state"],), output.output)
+    output.results(Monitor(**settings))  # a mistyped metric should not cost a whole run
+    with _stop_on_signals() as stop, _StatusLine(output.metrics) as status_line:
+        store = consume(
+            **own,
+            **settings,
+            default_label=None if default_label is None else Spelling(default_label.strip()),
+            format=input_format,
+            client=section("kafka"),
+            registry=section("registry") | ({"url": registry} if registry else {}),
+            stop=stop,
+            on_save=status_line.show,
+        )
+    if store is not None and own["until_end"] and not stop.is_set():
+        monitor = store.monitor()
+        output.show(monitor, output.results(monitor))
+    elif own["until_end"]:
+        raise click.ClickException("stopped before the end; run the same command to go on")
+
+
+@contextmanager
+def _stop_on_signals() -> Iterator[threading.Event]:
+    stop = threading.Event()
+
+    def request_stop(number: int, _: Any) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one does not wait, and loses nothing
+        # The interrupted code may hold the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    usual = {n: signal.signal(n, request_stop) for n in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield stop
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+
+class _StatusLine(logging.Handler):
+    """One line that a terminal redraws, with warnings above it."""
+
+    def __init__(self, metrics: tuple[str, ...]) -> None:
+        super().__init__()
+        self._metrics, self._is_terminal = list(metrics), sys.stderr.isatty()
+        self._clear = "\r\x1b[K" if self._is_terminal else ""
+        self._due = 0.0
+
+    def __enter__(self) -> _StatusLine:
+        log.addHandler(self)
+        log.setLevel(logging.INFO)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        log.removeHandler(self)
+        if self._is_terminal and self._due:
+            click.echo(err=True)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(self._clear + visible(record.getMessage()), err=True)
+
+    def show(self, store: Store, status: Status) -> None:
+        if (started := time.monotonic()) < self._due:
+            return
+        parts = [
+            f"{status.rate:,.0f} messages/s",
+            f"lag {status.lag:,}",
+            counted(len(status.partitions), "partition"),
+            *([f"{status.rejected:,} rejected"] if status.rejected else []),
+            *([f"waiting: {status.trouble}"] if status.trouble else []),
+            _current_window(store, self._metrics),
+        ]
+        line = visible(" | ".join(parts))
+        if self._is_terminal:
+            line = clipped(line, shutil.get_terminal_size().columns - 1)
+        click.echo(self._clear + line, err=True, nl=not self._is_terminal)
+        # However large the state, reading it for this line takes a small share of the time.
+        pause = 0.0 if self._is_terminal or not status.messages else _LOG_EVERY
+        self._due = started + max(pause, 20 * (time.monotonic() - started))
+
+
+def _current_window(store: Store, metrics: list[str]) -> str:
+    try:
+        monitor = store.monitor(last=1)
+        rows = monitor.results(metrics or None, by=[]).to_pylist()
+    except InputError as error:  # the classes so far may not suit a metric; later ones may
+        return str(error)
+    if not rows:
+        return "nothing counted yet"
+    # Of the sliding windows that hold the newest pane, the first is the full one.
+    window = store.settings.window
+    row = rows[-min(len(rows), window.span if window else 1)]
+    start, _ = row.pop("window_start", None), row.pop("window_end", None)
+    values = [f"{k} {metric_text(v) if isinstance(v, float) else v}" for k, v in row.items()]
+    return f"{f'{start:%Y-%m-%d %H:%M:%S}' if start else 'all time'}: {', '.join(values)}"

@@ -1,0 +1,75 @@
+"""How far one partition of one topic has been read."""
+
+from __future__ import annotations
+
+import zlib
+from bisect import bisect_left
+from collections.abc import Mapping
+from typing import Any
+
+from confluent_kafka import Message
+
+from streamcm.errors import InputError, shown
+from streamcm.sources.kafka.topics import recreated
+
+
+class Place:
+    """The next offset, and a checksum of the last message.
+
+    Reading resumes at that message. If it is another one now, so is the topic: this shows even
+    where brokers keep no topic ids.
+    """
+
+    def __init__(self, topic: str, partition: int, saved: Mapping[str, int], start: int) -> None:
+        self.topic, self.partition = topic, partition
+        self.next = saved.get(topic, start)
+        self._last = saved.get(f"{topic} last", -1)
+        self._checksum = saved.get(f"{topic} checksum", 0)
+        self.is_verified = self._last < start
+
+    def __str__(self) -> str:
+        return f"partition {self.partition} of {shown(self.topic)}"
+
+    @property
+    def resume_at(self) -> int:
+        return self.next if self.is_verified else self._last
+
+    def as_offsets(self) -> dict[str, int]:
+        last = {f"{self.topic} last": self._last, f"{self.topic} checksum": self._checksum}
+        return {self.topic: self.next} | (last if self._last >= 0 else {})
+
+    def gap(self, start: int, end: int, *, accept: bool) -> str | None:
+        """Check that the next offset is in the log. If it is gone, say so, and go past."""
+        if self.next > end:
+            ends = f"partition {self.partition} ends at offset {end:,}"
+            raise recreated(self.topic, f"{ends}, but {self.next:,} were read")
+        if self.next >= start:
+            return None
+        lost = f"offsets {self.next:,} to {start - 1:,} of {self} were deleted before being read"
+        if not accept:
+            raise InputError(
+                f"offset out of range: {lost}. To go on without them, give --accept-gaps "
+                "(accept_gaps=True); the gap is then listed by `streamcm rejected`"
+            )
+        self.next = start
+        return lost
+
+    def unread(self, messages: list[Any]) -> list[Any]:
+        """Of some messages in order, those that are new. They count as read from now on."""
+        first = bisect_left(messages, self.next, key=Message.offset)  # type: ignore[arg-type]
+        for old in messages[:first]:
+            if old.offset() == self._last and _checksum(old) != self._checksum:
+                raise recreated(self.topic, f"{self} has another message at offset {self._last:,}")
+        self.is_verified |= bool(messages) and messages[-1].offset() >= self._last
+        if new := messages[first:]:
+            self._last, self._checksum = new[-1].offset(), _checksum(new[-1])
+            self.next = self._last + 1
+        return new
+
+    def reach_end(self, offset: int) -> None:
+        """Transactions leave offsets that hold no message, so only the broker knows the end."""
+        self.next, self.is_verified = max(self.next, offset), True
+
+
+def _checksum(message: Any) -> int:
+    return zlib.crc32(message.value() or b"", zlib.crc32(b"%d" % message.timestamp()[1]))
