@@ -1,0 +1,113 @@
+"""Any streamcm metric as a river metric."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from river.metrics.base import ClassificationMetric
+
+from streamcm.accumulators.confusion import ConfusionMatrix
+from streamcm.accumulators.scores import ScoreHistogram
+from streamcm.accumulators.windows import Decay, Last
+from streamcm.counting.labels import as_label
+from streamcm.errors import InputError
+from streamcm.metrics.question import ask
+from streamcm.metrics.score_catalog import SCORE_METRICS
+
+
+class Metric(ClassificationMetric):  # type: ignore[misc]
+    """A metric by name, for wherever river takes one. Its counts are in `cm`.
+
+    >>> metric = Metric("recall", positive="spam")
+    >>> metric.update("spam", "spam")
+    >>> metric.update("spam", "ham")
+    >>> metric
+    recall: 0.5000
+
+    The other arguments are those of `ConfusionMatrix` and of its `metric`. For a score metric,
+    such as "roc_auc", `cm` is a `ScoreHistogram`. River's models predict None until they have
+    learnt something, so here missing values are tallied and skipped by default.
+    """
+
+    def __init__(
+        self,
+        name: str = "accuracy",
+        *,
+        positive: Any = None,
+        labels: Iterable[Any] | None = None,
+        window: Last | Decay | None = None,
+        ignore: Any = None,
+        missing: str = "skip",
+        zero_division: float | None = None,
+    ) -> None:
+        settings = {"positive": positive, "window": window, "ignore": ignore, "missing": missing}
+        self._of_scores = isinstance(name, str) and name in SCORE_METRICS
+        if self._of_scores and labels is not None:
+            raise InputError(f"{name} is about the positive class, so it takes no labels=")
+        metric = SCORE_METRICS[name] if self._of_scores else ask(name).metric
+        self._higher_is_better = metric.higher_is_better
+        self.cm: Any = (
+            ScoreHistogram(**settings)
+            if self._of_scores
+            else ConfusionMatrix(labels=labels, **settings)
+        )
+        # River's clone() reads the arguments back from attributes of the same names.
+        self.name, self.window, self.zero_division = name, window, zero_division
+        rules = self.cm._counts.rules
+        self.positive, self.labels = rules.positive, rules.labels
+        self.ignore, self.missing = list(rules.ignore), rules.missing
+        self.get()  # so that a metric that these settings cannot give is refused now
+
+    def update(self, y_true: Any, y_pred: Any, w: float = 1, t: Any = None) -> None:
+        if self._of_scores and isinstance(y_pred, Mapping):
+            y_pred = self._score(y_pred)
+        self.cm.update(y_true, y_pred, w, t)
+
+    def _score(self, probabilities: Mapping[Any, float]) -> float | None:
+        """A class that the model has not met yet has probability 0."""
+        positive = 1 if self.positive is None else self.positive
+        if positive in probabilities:
+            return probabilities[positive]
+        by_label = {as_label(label): value for label, value in probabilities.items()}
+        return by_label.get(positive, 0.0) if probabilities else None
+
+    def revert(self, y_true: Any, y_pred: Any, w: float = 1) -> None:
+        if self._of_scores:
+            raise InputError(f"{self.name} cannot revert; for a window, give it window=Last(n)")
+        self.cm.revert(y_true, y_pred, w)
+
+    def get(self) -> float:
+        """The present value. An undefined one is a NaN that ranks below every other."""
+        value: float = self.cm.metric(self.name, None, "binary", None, self.zero_division)
+        if value == value:
+            return value
+        return _BelowAll(math.nan) if self._higher_is_better else _AboveAll(math.nan)
+
+    @property
+    def bigger_is_better(self) -> bool:
+        return self._higher_is_better
+
+    @property
+    def requires_labels(self) -> bool:
+        return not self._of_scores
+
+    def __repr__(self) -> str:
+        value, tally = self.get(), self.cm.tally
+        text = f"{self.name}: {value:,}" if type(value) is int else f"{self.name}: {value:.4f}"
+        return f"{text} ({tally['missing']:,} missing)" if "missing" in tally else text
+
+
+# River picks models with >, sorted() and max(). A plain NaN compares as neither better nor
+# worse, so a model that never predicts the class would keep the lead that it started with.
+
+
+class _BelowAll(float):
+    def __lt__(self, other: float) -> bool:
+        return other == other
+
+
+class _AboveAll(float):
+    def __gt__(self, other: float) -> bool:
+        return other == other

@@ -1,0 +1,126 @@
+"""One scikit-learn scorer for many metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.confusion import ConfusionMatrix
+from streamcm.accumulators.multilabel import MultilabelMatrix
+from streamcm.accumulators.scores import ScoreHistogram
+from streamcm.counting.labels import as_label, listed
+from streamcm.errors import InputError, shown
+from streamcm.metrics.multilabel import SET_METRICS, ask_of_sets
+from streamcm.metrics.question import ask
+from streamcm.metrics.score_catalog import SCORE_METRICS
+
+_NEGATED = "neg_"
+_OF_PROBABILITIES = ("log_loss", "brier", "ece")
+
+
+def scorer(
+    metrics: str | Iterable[str],
+    *,
+    positive: Any = None,
+    labels: Iterable[Any] | None = None,
+    ignore: Any = None,
+    zero_division: float | None = None,
+) -> Scorer:
+    """A `scoring=` that predicts once and counts once, however many metrics it gives.
+
+    scikit-learn takes the highest score for the best. So, as with its own scorers, a metric
+    where lower is better is asked for as "neg_error_rate", and comes negated.
+    """
+    return Scorer(metrics, ClassRules.checked(positive, labels, ignore), zero_division)
+
+
+class Scorer:
+    """Gives a dict for a list of names, and a number for one name."""
+
+    def __init__(
+        self, metrics: str | Iterable[str], rules: ClassRules, zero_division: float | None
+    ) -> None:
+        self._single = isinstance(metrics, str)
+        self._names = [metrics] if isinstance(metrics, str) else list(metrics)
+        if not self._names:
+            raise InputError("a scorer needs at least one metric")
+        for name in self._names:
+            _check_sign(name, zero_division)
+        self._rules, self._zero_division = rules, zero_division
+        self._weight_request: bool | str | None = None
+
+    def __call__(self, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None) -> Any:
+        counts = histogram = None
+        scores = {}
+        for name in self._names:
+            if (base := name.removeprefix(_NEGATED)) in SCORE_METRICS:
+                histogram = histogram or self._histogram(estimator, X, y_true, sample_weight)
+                value = histogram.metric(base)
+            else:
+                counts = counts or self._counted(y_true, estimator.predict(X), sample_weight)
+                value = counts.metric(base, zero_division=self._zero_division)
+            scores[name] = -value if name.startswith(_NEGATED) else value
+        return scores[self._names[0]] if self._single else scores
+
+    def _counted(self, y_true: Any, y_pred: Any, weights: Any) -> Any:
+        rules, shape = self._rules, list(getattr(y_pred, "shape", ()))
+        counts: ConfusionMatrix | MultilabelMatrix
+        if len(shape) == 2 and shape[1] > 1:
+            if rules.positive is not None or rules.ignore:
+                raise InputError("positive= and ignore= do not apply to multilabel predictions")
+            counts = MultilabelMatrix(labels=rules.labels)
+        else:
+            counts = ConfusionMatrix(**rules.as_settings())
+        counts.update_many(y_true, y_pred, weights)
+        return counts
+
+    def _histogram(self, estimator: Any, X: Any, y_true: Any, weights: Any) -> ScoreHistogram:
+        rules, classes = self._rules, [as_label(label) for label in estimator.classes_]
+        positive = 1 if rules.positive is None and set(classes) <= {0, 1} else rules.positive
+        if positive not in classes:
+            raise InputError(f"score metrics need positive=, one of {listed(classes)}")
+        place = classes.index(positive)
+        if hasattr(estimator, "predict_proba"):
+            scale, scores = "probability", estimator.predict_proba(X)[:, place]
+        else:
+            if any(name.removeprefix(_NEGATED) in _OF_PROBABILITIES for name in self._names):
+                raise InputError(f"{', '.join(_OF_PROBABILITIES)} need a model with predict_proba")
+            scale, margins = "logit", estimator.decision_function(X)
+            # With two classes there is one margin, which favours the second.
+            scores = margins[:, place] if margins.ndim == 2 else margins * (2 * place - 1)
+        histogram = ScoreHistogram(positive=rules.positive, scale=scale, ignore=rules.ignore)
+        histogram.update_many(y_true, scores, weights)
+        return histogram
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Under metadata routing, whether to take the weights, or the name that they go by."""
+        self._weight_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=self._weight_request)
+        return request
+
+    def __repr__(self) -> str:
+        return f"scorer({self._names[0] if self._single else self._names!r})"
+
+
+def _check_sign(name: str, zero_division: float | None) -> None:
+    base = name.removeprefix(_NEGATED) if isinstance(name, str) else name
+    of_sets = isinstance(base, str) and (base in SET_METRICS or base.startswith("samples_"))
+    if isinstance(base, str) and base in SCORE_METRICS:
+        higher_is_better = SCORE_METRICS[base].higher_is_better
+    else:
+        question = (ask_of_sets if of_sets else ask)(base, zero_division=zero_division)
+        higher_is_better = question.metric.higher_is_better
+    if higher_is_better and base != name:
+        raise InputError(f"higher is already better for {shown(base)}, so leave out neg_")
+    if not higher_is_better and base == name:
+        raise InputError(
+            f"lower is better for {shown(name)}, and scikit-learn would pick the highest: "
+            f"ask for {shown(_NEGATED + name)}"
+        )

@@ -1,0 +1,72 @@
+"""The saved form of a multilabel matrix or its snapshot. A null label marks whole events."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.multilabel import MultilabelMatrix, MultilabelReads, MultilabelSnapshot
+from streamcm.accumulators.multilabel_counts import MultilabelCounts
+from streamcm.counting.arrow import numbers_of, to_arrow
+from streamcm.counting.label_sets import packed, unpacked
+from streamcm.counting.labels import as_label
+from streamcm.metrics.margins import Array
+from streamcm.metrics.multilabel import EVENT_ROW
+from streamcm.storage.cell_columns import (
+    coded_column,
+    quantity_columns,
+    read_coded,
+    read_count,
+    read_entries,
+    require,
+)
+from streamcm.storage.container import Contents
+
+_OUTCOMES = ("tp", "fp", "fn")
+
+
+def write(matrix: MultilabelReads) -> tuple[dict[str, Any], dict[str, pa.Array]]:
+    with matrix._lock:
+        counts = matrix._counts
+        (labels, triples, cells), skipped = counts.contents(), counts.skipped
+    details = {"labels": counts.rules.labels, "missing": counts.rules.missing, "skipped": skipped}
+    outcomes = map(to_arrow, unpacked(triples[cells.codes[1]]))
+    # The dictionary also keeps the labels that exist but have not occurred.
+    return details, {
+        "label": coded_column(cells.codes[0], [None, *labels]),
+        **dict(zip(_OUTCOMES, outcomes, strict=True)),
+        **quantity_columns(cells),
+    }
+
+
+def read(contents: Contents) -> MultilabelReads:
+    details, columns = contents.details, contents.columns
+    rules = ClassRules.checked(labels=details["labels"], missing=details["missing"])
+    codes, values = read_coded(columns["label"])
+    labels = [as_label(value) for value in values[: len(columns["label"].dictionary)]]
+    require(None not in labels and len(set(labels)) == len(labels), "a label is null or repeated")
+    for name in _OUTCOMES:
+        is_whole = columns[name].type == pa.int64() and not columns[name].null_count
+        require(is_whole, f"{name} is not all int64")
+    outcomes = np.array([numbers_of(columns[name]) for name in _OUTCOMES])
+    triples, places = np.unique(packed(outcomes), return_inverse=True)
+    cells = read_entries(columns, [np.where(codes == len(labels), EVENT_ROW, codes + 1), places])
+    _check_consistent(cells.codes[0], outcomes, cells.events, len(labels))
+    counts = MultilabelCounts(rules)
+    counts.add_contents(labels, triples, cells)
+    counts.skipped = read_count(details["skipped"])
+    kind = MultilabelMatrix if contents.kind == "MultilabelMatrix" else MultilabelSnapshot
+    return kind._around(counts)
+
+
+def _check_consistent(rows: Array, outcomes: Array, events: Array, labels: int) -> None:
+    whole, sizes = rows == EVENT_ROW, outcomes.sum(axis=0)
+    in_range = ((outcomes >= 0) & (outcomes <= labels)).all() and (sizes <= labels).all()
+    require(in_range and (sizes[~whole] == 1).all(), "a cell has impossible outcomes")
+    by_event, by_label = (outcomes[:, part] @ events[part] for part in (whole, ~whole))
+    seen = np.bincount(rows, events, 1)
+    agree = (by_event == by_label).all() and seen.max() == seen[EVENT_ROW]
+    require(agree, "the counts of labels and of events disagree")
