@@ -14,6 +14,7 @@ from sqlalchemy import Connection, func, select
 
 from streamcm.counting.entries import Entries
 from streamcm.errors import InputError, shown
+from streamcm.metrics.margins import Array
 from streamcm.monitoring.counts import MonitorCounts
 from streamcm.monitoring.expiry import Expiry, latest_pane
 from streamcm.monitoring.join_records import LABEL
@@ -91,17 +92,25 @@ def misplaced(
     connection: Connection, database: Database, record_type: np.dtype[Any], sample: int
 ) -> tuple[int, int]:
     numbers = connection.scalars(select(schema.partitions.c.number)).all()
-    parts, waiting = [IdRows(database, number, record_type) for number in numbers], []
+    parts = [IdRows(database, number, record_type) for number in numbers]
+    matched, alone = 0, [np.empty(0, record_type)]
     for part in parts:
         records = part.sample(connection, 10 * sample)
-        predicted = records["check"][records["state"] < LABEL]
-        waiting.append(records[~np.isin(records["check"], predicted)][:sample])
-    labels = np.concatenate([np.empty(0, record_type), *waiting])
-    found = np.zeros(len(labels), bool)
-    for part in parts if len(labels) else ():
-        known = part.known(connection, np.unique(labels["bucket"]))
-        found |= np.isin(labels["check"], known["check"][known["state"] < LABEL])
-    return len(labels), int(found.sum())
+        labels = records[records["state"] >= LABEL][:sample]
+        met = _have_predictions(labels, records)
+        matched += int(met.sum())
+        alone.append(labels[~met])
+    waiting = np.concatenate(alone)
+    elsewhere = np.zeros(len(waiting), bool)
+    for part in parts if len(waiting) else ():
+        elsewhere |= _have_predictions(
+            waiting, part.known(connection, np.unique(waiting["bucket"]))
+        )
+    return matched + int(elsewhere.sum()), int(elsewhere.sum())
+
+
+def _have_predictions(labels: Array, records: Array) -> Array:
+    return np.isin(labels["check"], records["check"][records["state"] < LABEL])
 
 
 def _outline(connection: Connection, settings: Settings) -> MonitorCounts:

@@ -137,10 +137,10 @@ class Store:
         return reading.label_status(list(parts.values()), self.join)
 
     def misplaced(self, sample: int = 200) -> tuple[int, int]:
-        """Check up to `sample` waiting labels of each partition against all the others.
+        """Look for the predictions of up to `sample` labels of each partition.
 
-        Returns how many were checked, and how many have their prediction in another partition,
-        where they will never meet it.
+        Returns how many were found, and how many of those only in another partition, where
+        their label will never meet them.
         """
         if self.join is None:
             return 0, 0
