@@ -40,9 +40,9 @@ def changed_rows(
     connection: Connection, part: int, changes: Sequence[Coded]
 ) -> list[tuple[Any, ...]]:
     """The rows of the blocks that `changes` touch, with the changes added."""
-    starts, change = _together(changes)
-    if not len(change):
+    if not any(len(cells) for _, cells in changes):
         return []
+    starts, change = _together(changes)
     places = np.unique(change.codes[PANE].astype(np.int64) << 32 | _block_of(change))
     panes, numbers = starts[places >> 32].tolist(), (places & 0xFFFFFFFF).tolist()
     touched = set(zip(panes, numbers, strict=True))
