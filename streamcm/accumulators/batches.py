@@ -13,6 +13,7 @@ from streamcm.counting.entries import Entries, weight_sums
 from streamcm.counting.integer_pairs import COUNTABLE, IntegerPairs, span_of
 from streamcm.counting.labels import as_label
 from streamcm.counting.numbers import as_weight, as_weights
+from streamcm.counting.tensors import counted_on_device, flattened, is_tensor
 from streamcm.counting.vocabulary import IGNORED, MISSING, MOST_CLASSES
 from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
@@ -63,6 +64,10 @@ class Batches:
                 encoder.forget()
 
     def add(self, y_true: Any, y_pred: Any, w: Any, t: Any) -> None:
+        if is_tensor(y_true) or is_tensor(y_pred):
+            y_true, y_pred, w, t = flattened(y_true=y_true, y_pred=y_pred, w=w, t=t)
+            if w is None and t is None and self._add_on_device(y_true, y_pred):
+                return
         columns = {"y_true": as_column(y_true, "y_true"), "y_pred": as_column(y_pred, "y_pred")}
         true, predicted = columns.values()
         if w is not None and not is_scalar(w):
@@ -100,6 +105,17 @@ class Batches:
             block, totals = block[used].take(used, axis=1), totals[:, used]
         counts.ledger.cells.add_square(codes, block, totals, events)
         counts.ledger.n += events
+
+    def _add_on_device(self, y_true: Any, y_pred: Any) -> bool:
+        # A window needs the order of the events, which counting them loses.
+        pairs = counted_on_device(y_true, y_pred) if self._counts.ledger.window is None else None
+        if pairs is None:
+            return False
+        try:
+            self._add_any(pairs.true, pairs.predicted, None, None, pairs.counts)
+        except RowError:
+            return False  # the host finds the position
+        return True
 
     def _add_integers(self, true: Column, predicted: Column) -> bool:
         counts = self._counts
@@ -142,14 +158,21 @@ class Batches:
         used = np.flatnonzero(pairs.totals().any(axis=0))
         return all(self._counts.rules.allows(pairs.low + i) for i in used.tolist())
 
-    def _add_any(self, true: Column, predicted: Column, weights: Array | None, t: Any) -> None:
+    def _add_any(
+        self,
+        true: Column,
+        predicted: Column,
+        weights: Array | None,
+        t: Any,
+        repeats: Array | None = None,
+    ) -> None:
         counts, known = self._counts, len(self._counts.classes)
         codes = np.empty((2, len(true)), np.int32)
         try:
             lowest = self._encode(true, predicted, codes)
-            left_out = self._left_out(codes) if lowest < 0 else {}
+            left_out = self._left_out(codes, repeats) if lowest < 0 else {}
             counts.reserve()
-            counts.ledger.add_events(Entries(codes, None, weight_sums(weights)), t)
+            counts.ledger.add_events(Entries(codes, repeats, weight_sums(weights)), t)
         except BaseException:
             counts.classes.truncate(known)
             for encoder in self._encoders:
@@ -168,10 +191,12 @@ class Batches:
                 raise error
         return lowest
 
-    def _left_out(self, codes: Array) -> dict[str, int]:
+    def _left_out(self, codes: Array, repeats: Array | None) -> dict[str, int]:
         ignored = codes[0] == IGNORED
         missing = (codes == MISSING).any(axis=0) & ~ignored
         if missing.any() and self._counts.rules.missing == "raise":
             row = int(missing.argmax())
             raise RowError(MISSING_HINT, row, "y_true" if codes[0, row] == MISSING else "y_pred")
+        if repeats is not None:
+            ignored, missing = ignored * repeats, missing * repeats
         return {"ignored": int(ignored.sum()), "missing": int(missing.sum())}

@@ -15,9 +15,9 @@ from streamcm.accumulators.existing import counts_from_matrix
 from streamcm.accumulators.followers import new_follower
 from streamcm.accumulators.ledgers import DecayLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
-from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.accumulators.metric_methods import NO_QUICK_ANSWER
 from streamcm.accumulators.reverts import Reverts
+from streamcm.accumulators.river_protocol import RiverProtocol
 from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, Counter, as_entries, keyed
 from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.integer_pairs import COUNTABLE
@@ -33,7 +33,7 @@ _SHORT_TAIL = 256
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
-class ConfusionMatrix(MatrixReads, Accumulator):
+class ConfusionMatrix(RiverProtocol, Accumulator):
     """Counts of (true, predicted) pairs, with every label metric readable at any time.
 
     >>> cm = ConfusionMatrix(positive="spam")

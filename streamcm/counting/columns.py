@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from streamcm.counting.tensors import is_tensor, to_host
 from streamcm.errors import InputError, shown
 
 Column: TypeAlias = Any  # list, tuple, np.ndarray, pa.Array or pa.ChunkedArray
@@ -25,6 +26,8 @@ def as_column(values: Any, name: str) -> Column:
     """One value an event, without copying typed data. Numbers without nulls come as NumPy."""
     if isinstance(values, list | tuple):
         return values
+    if is_tensor(values):
+        return _numpy(to_host(values), name)
     library = type(values).__module__.partition(".")[0]
     if library == "pandas" and values.ndim == 1 and not isinstance(values.dtype, np.dtype):
         values = _pandas_extension(values)
