@@ -1,0 +1,57 @@
+"""Incidents for a terminal, and as JSON lines for a log or a router."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from streamcm.display.columns import spelled
+from streamcm.display.text import counted, visible
+
+if TYPE_CHECKING:
+    from streamcm.monitoring.alerts.notices import Notices
+
+
+def alerts_text(incidents: pa.Table) -> str:
+    """A count, and then each incident with its reason."""
+    if not len(incidents):
+        return "No alerts."
+    records = alert_records(incidents)
+    firing = sum(record["resolved_at"] is None for record in records)
+    lines = [f"{counted(len(records), 'alert')}, {firing:,} still firing"]
+    for record in records:
+        start, end = record["window_start"], record["resolved_at"]
+        state = f"FIRING since {start}" if end is None else f"resolved, {start} to {end}"
+        lines += ["", f"{record['alert']}: {state}", f"  {record['message']}"]
+        if record["why"]:
+            lines.append(f"  why: {record['why']}")
+    return "\n".join(map(visible, lines))
+
+
+def alert_records(incidents: pa.Table) -> list[dict[str, Any]]:
+    """Plain JSON data: times in ISO 8601, and the slice columns together under "slice"."""
+    names = incidents.column_names
+    slices = range(names.index("resolved_at") + 1, names.index("metric"))
+    columns = [map(json.loads, spelled(column, _json)) for column in incidents.columns]
+    records = []
+    for row in zip(*columns, strict=True):
+        record = {names[place]: value for place, value in enumerate(row) if place not in slices}
+        records.append(record | {"slice": {names[place]: row[place] for place in slices}})
+    return records
+
+
+def alert_lines(incidents: pa.Table) -> list[str]:
+    return list(map(json.dumps, alert_records(incidents)))
+
+
+def notice_lines(news: Notices) -> list[str]:
+    withdrawn = (
+        {"status": "resolved", "incident": name, "withdrawn": True} for name in news.withdrawn
+    )
+    return [*alert_lines(news.table), *map(json.dumps, withdrawn)]
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, default=str)

@@ -1,0 +1,65 @@
+"""A change between two sets of counts, split into traffic mix and change within slices.
+
+With w a slice's share of the traffic and q a cell's share of its slice, the cell's share of all
+changes by mean(w) * change(q) + change(w) * mean(q), exactly. A metric that is a mean over
+events inherits that split; any other follows it through its slope midway between the two sides.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcm.metrics.margins import Array, Margins, ratio
+from streamcm.metrics.question import Question
+
+_NUMBERS_AT_ONCE = 1 << 19
+_STEP = 1e-6  # of the classes concerned
+
+
+class Shift(NamedTuple):
+    """Each cell's share of all events midway between the sides, and the two parts of its change."""
+
+    middle: Array
+    mix: Array
+    within: Array
+
+
+def shift_of(slices: Array, amounts: Array) -> Shift:
+    """`amounts` is (before and after, cells). A slice on one side only is a change of mix."""
+    totals = np.array([np.bincount(slices, side)[slices] for side in amounts])
+    traffic = totals / amounts.sum(axis=1, keepdims=True)
+    shares = ratio(amounts, totals)
+    shares = np.where(np.isnan(shares), np.nan_to_num(shares[::-1]), shares)
+    usual_traffic, usual_shares = traffic.mean(axis=0), shares.mean(axis=0)
+    return Shift(
+        usual_traffic * usual_shares,
+        (traffic[1] - traffic[0]) * usual_shares,
+        usual_traffic * (shares[1] - shares[0]),
+    )
+
+
+def beyond_class_mix(groups: Array, change: Array, middle: Array) -> Array:
+    """The part of each cell's change that its group's growing or shrinking does not give."""
+    growth = ratio(np.bincount(groups, change), np.bincount(groups, middle), 0.0)
+    rest: Array = change - growth[groups] * middle
+    return rest
+
+
+def slopes(question: Question, code: int, margins: Margins, true: Array, predicted: Array) -> Array:
+    """How fast the metric moves as events join each of these cells of one matrix."""
+    base, classes = margins.answer(question, code), len(margins.tp)
+    sizes = margins.tp + margins.fp + margins.fn
+    result, at_once = np.zeros(len(true)), max(_NUMBERS_AT_ONCE // classes, 1)
+    for start in range(0, len(true), at_once):
+        rows, columns = true[start : start + at_once], predicted[start : start + at_once]
+        steps = _STEP * np.minimum(sizes[rows], sizes[columns])
+        tp, fp, fn = (np.tile(p, (len(rows), 1)) for p in (margins.tp, margins.fp, margins.fn))
+        each, missed = np.arange(len(rows)), steps * (rows != columns)
+        tp[each, rows] += steps - missed
+        fn[each, rows] += missed
+        fp[each, columns] += missed
+        moved = Margins(tp, fp, fn, margins.averaged).answer(question, code)
+        result[start : start + at_once] = ratio(moved - base, steps, 0.0)
+    return np.nan_to_num(result)

@@ -1,0 +1,1 @@
+"""Alerts: rules, the evidence that they weigh, and the incidents that follow."""

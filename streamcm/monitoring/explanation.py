@@ -1,0 +1,176 @@
+"""Why a metric differs between two periods or two states."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamcm.accumulators.matrix_reads import MatrixReads
+from streamcm.counting.arrow import to_arrow, values_to_arrow
+from streamcm.errors import InputError, shown
+from streamcm.metrics.margins import Array, ratio
+from streamcm.monitoring.alerts.comparison import Comparison, Side
+from streamcm.monitoring.alerts.history import History
+from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.results import named_table
+from streamcm.monitoring.settings import column_names
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """`change` is `mix` + `within` + `unexplained`, which is 0 for accuracy, error rate and cost.
+
+    Each table has the largest effect first, whichever its sign.
+
+    slices:      what each slice adds to `mix` and `within`, and their sum, `effect`.
+    pairs:       the same for each pair of a true and a predicted class.
+    slice_pairs: `within`, for each pair in each slice.
+    """
+
+    metric: str
+    before: float
+    after: float
+    mix: float
+    within: float
+    unexplained: float
+    slices: pa.Table
+    pairs: pa.Table
+    slice_pairs: pa.Table
+    summary: str
+
+    @property
+    def change(self) -> float:
+        return self.after - self.before
+
+    def __repr__(self) -> str:
+        from streamcm.display.explanation import explanation_text
+
+        return explanation_text(self)
+
+
+def explain(
+    state: Monitor | MatrixReads,
+    other: Monitor | MatrixReads | None = None,
+    *,
+    before: tuple[Any, Any] | None = None,
+    after: tuple[Any, Any] | None = None,
+    metric: str | None = None,
+    costs: Mapping[tuple[Any, Any], float] | None = None,
+    by: str | Iterable[str] | None = None,
+    where: Mapping[str, Any] | None = None,
+) -> Explanation:
+    """Account for the change from `state` to `other`, or from one period of a monitor to another.
+
+    >>> from streamcm import ConfusionMatrix
+    >>> old, new = ConfusionMatrix(), ConfusionMatrix()
+    >>> old.update_many(["cat", "dog"], ["cat", "dog"])
+    >>> new.update_many(["cat", "dog"], ["dog", "dog"])
+    >>> explain(old, new).summary
+    "'cat' predicted as 'dog' went from 0% to 50% of events"
+
+    before, after: each a (start, end) on pane boundaries, where None leaves an end open.
+    metric:        accuracy by default.
+    costs:         `{(true, predicted): cost}`, to explain the cost of an event instead.
+    by, where:     as for `Monitor.results`. By default, the slice columns that both have.
+    """
+    if other is None and (before is None or after is None):
+        raise InputError("give two states, or one monitor with before= and after=")
+    if metric is not None and costs is not None:
+        raise InputError("explain either a metric or costs, not both")
+    states = state, state if other is None else other
+    for each in states:
+        if not isinstance(each, Monitor | MatrixReads):
+            raise InputError(
+                f"only a Monitor or a confusion matrix is explained, not {shown(each)}"
+            )
+    ours, theirs = (each.settings.by if isinstance(each, Monitor) else () for each in states)
+    columns = [name for name in ours if name in theirs] if by is None else column_names(by, "by")
+    sides = (
+        _side(each, columns, where, period, name)
+        for each, period, name in zip(states, (before, after), ("before", "after"), strict=True)
+    )
+    name = "cost" if costs is not None else "accuracy" if metric is None else metric
+    return _explanation(Comparison(next(sides), next(sides), name, costs))
+
+
+def _side(
+    state: Monitor | MatrixReads,
+    by: Sequence[str],
+    where: Mapping[str, Any] | None,
+    period: tuple[Any, Any] | None,
+    name: str,
+) -> Side:
+    if not isinstance(state, Monitor) and (by or where or period is not None):
+        raise InputError(f"the state {name} is a {type(state).__name__}: no windows or slices")
+    if period is not None and not (isinstance(period, tuple | list) and len(period) == 2):
+        raise InputError(f"{name} must be a (start, end), not {shown(period)}")
+    history = History.of(state, None, by, where, period or (None, None))
+    history.reading.check(["accuracy"], False)
+    side = Side.of(history, np.arange(len(history)))
+    if not side.cells.amounts.any():
+        raise InputError(f"there are no labelled events {name} the change")
+    return side
+
+
+def _explanation(found: Comparison) -> Explanation:
+    def keys(slices: Array) -> list[tuple[str, pa.Array]]:
+        taken = to_arrow(slices)
+        return [(name, values_to_arrow(all_).take(taken)) for name, all_ in found.columns.items()]
+
+    def classes(pairs: Array) -> list[tuple[str, pa.Array]]:
+        labels = values_to_arrow(found.labels)
+        true, predicted = (labels.take(to_arrow(axis[pairs])) for axis in found.pair_classes)
+        return [("true", true), ("predicted", predicted)]
+
+    def sums(groups: Array, sides: Array) -> Array:
+        return np.array([np.bincount(groups, side) for side in sides])
+
+    totals = found.amounts.sum(axis=1, keepdims=True)
+    traffic, (mix, within) = sums(found.slices, found.amounts), found.by_slice
+    slices = _table(
+        keys(np.arange(len(mix))),
+        n=sums(found.slices, found.events).astype(np.int64),
+        share=traffic / totals,
+        value=found.slice_values(),
+        mix=mix,
+        within=within,
+        effect=mix + within,
+    )
+    mix_by_pair, within_by_pair = sums(found.pairs, found.by_pair)
+    pairs = _table(
+        classes(np.arange(len(mix_by_pair))),
+        share=sums(found.pairs, found.amounts) / totals,
+        mix=mix_by_pair,
+        within=within_by_pair,
+        effect=mix_by_pair + within_by_pair,
+        is_shown=(mix_by_pair != 0) | (within_by_pair != 0),
+    )
+    slice_pairs = _table(
+        keys(found.slices) + classes(found.pairs),
+        share=ratio(found.amounts, traffic[:, found.slices]),
+        effect=found.by_pair[1],
+        is_shown=found.by_pair[1] != 0,
+    )
+    before, after = found.values
+    parts = float(mix.sum()), float(within.sum())
+    rest = 0.0 if found.is_exact else after - before - sum(parts)
+    tables = slices, pairs, slice_pairs
+    return Explanation(found.metric, before, after, *parts, rest, *tables, found.summary())
+
+
+def _table(
+    keys: list[tuple[str, pa.Array]], is_shown: Array | None = None, **numbers: Array
+) -> pa.Table:
+    """Numbers for both sides make two columns."""
+    columns = list(keys)
+    for name, values in numbers.items():
+        names = [name] if values.ndim == 1 else [f"{name}_before", f"{name}_after"]
+        columns += zip(names, map(to_arrow, np.atleast_2d(values)), strict=True)
+    order = np.argsort(-abs(numbers["effect"]), kind="stable")
+    return named_table(columns).take(
+        to_arrow(order if is_shown is None else order[is_shown[order]])
+    )
