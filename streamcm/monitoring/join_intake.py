@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from streamcm.counting.columns import Column, check_lengths
-from streamcm.counting.labels import Spelling
 from streamcm.counting.numbers import as_numbers
 from streamcm.counting.vocabulary import UNDECLARED, Vocabulary
 from streamcm.errors import InputError
@@ -30,6 +29,7 @@ from streamcm.monitoring.join_screening import (
 )
 from streamcm.monitoring.join_settings import JoinSettings
 from streamcm.monitoring.rows import COLUMN, SLICE, place_of
+from streamcm.monitoring.spellings import comparable
 
 
 class Intake:
@@ -69,7 +69,9 @@ class Intake:
         rows = np.delete(rows, list(refused))
         reasons = Counter(reason for row, (reason, _) in absent.items() if row not in bad)
         self.left_out.update(reasons, bad_row=len(bad))
-        lacking = {row: Absent(f"{place_of(name)} is empty") for row, (_, name) in absent.items()}
+        lacking: dict[int, str] = {
+            row: Absent(f"{place_of(name)} is empty") for row, (_, name) in absent.items()
+        }
         if len(rows):
             found = self._take(records.take(rows), _only(given, rows), untyped)
             lacking |= {int(rows[row]): cause for row, cause in found.items()}
@@ -89,7 +91,8 @@ class Intake:
         usable[list(bad)] = False
         seen = np.bincount(places[usable], minlength=len(values))
         codes = np.full(len(values) + 1, -1, np.int32)
-        are_numbers = _are_numbers(values)
+        truths, predicted = self._judge.outcomes.values()
+        are_numbers = _are_numbers([*values, *truths, *(predicted if self._settings.pred else ())])
         # The commonest goes first, so that a stray does not decide between text and numbers.
         for place in np.argsort(-seen, kind="stable")[: np.count_nonzero(seen)].tolist():
             value = values[place]
@@ -146,7 +149,11 @@ class Intake:
             missing = np.zeros(size, bool) if times.missing is None else times.missing.copy()
             doubtful = [] if times.bad is None else np.flatnonzero(times.bad).tolist()
         except InputError:  # one value can be refused for the whole column
-            micros, missing, doubtful = np.zeros(size, np.int64), np.zeros(size, bool), range(size)
+            micros, missing, doubtful = (
+                np.zeros(size, np.int64),
+                np.zeros(size, bool),
+                [*range(size)],
+            )
         causes = {}
         for row in doubtful:
             try:
@@ -175,5 +182,5 @@ def _recoded(codes: Array, values: list[Any], vocabulary: Vocabulary) -> Array:
 
 def _are_numbers(values: list[Any]) -> bool:
     """Among spelled numbers NA is a missing label; among text it may be a class."""
-    spelled = [v for v in values if isinstance(v, Spelling) and not v.says_missing]
-    return bool(spelled) and all(value.number is not None for value in spelled)
+    present = [v for v in values if v is not None and not getattr(v, "says_missing", False)]
+    return bool(present) and all(isinstance(value, int) for value in comparable(present))

@@ -50,6 +50,18 @@ class JoinSettings:
             return None
         if getattr(settings, "multilabel", False):
             raise InputError("late labels are joined for one class an event, not for multilabel")
+        if settings.true in (
+            id,
+            model,
+            settings.pred,
+            settings.score,
+            settings.weight,
+            *settings.by,
+        ):
+            raise InputError(
+                f"the column {shown(settings.true)} comes with the labels, so the predictions "
+                "cannot use it too"
+            )
         if (default_label is None) != (default_after is None):
             raise InputError("default_label= and default_after= go together: give both")
         if settings.time is None and (default_after is not None or horizon is not None):
@@ -81,7 +93,7 @@ class JoinSettings:
 
     def prediction_columns(self, settings: Settings) -> tuple[str, ...]:
         names = self.id, self.model, self.time_column(settings), *settings.columns
-        return tuple(dict.fromkeys(name for name in names if name not in (None, settings.true)))  # type: ignore[misc]
+        return tuple(dict.fromkeys(name for name in names if name not in (None, settings.true)))
 
     def label_columns(self, settings: Settings) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, (self.id, settings.true, self.truth_time))))

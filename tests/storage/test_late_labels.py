@@ -1,5 +1,6 @@
 import csv
 import random
+from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID
 
 import numpy as np
@@ -53,6 +54,34 @@ def test_a_refused_batch_changes_nothing(path):
             joined.add_predictions([{"id": 1, "guess": "cat"}, {"id": 1.5, "guess": "cat"}])
         joined.add_predictions([{"id": 1, "guess": 1}])
         assert joined.tally == {"received": 1, "counted": 0, "missing_label": 1}
+
+
+def test_a_misnamed_key_is_refused(path):
+    with LateLabels(path, **PLAIN) as joined, pytest.raises(InputError, match="no column 'label'"):
+        joined.add_labels([{"id": 1, "Label": 1}])
+
+
+def test_two_programs_can_add_at_once(new_location):  # noqa: F811
+    location = new_location()
+
+    def feed(add):
+        with LateLabels(location, **PLAIN) as joined:
+            for number in range(15):
+                add(joined, [{"id": number, "guess": 1, "label": 1}])
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(feed, [LateLabels.add_predictions, LateLabels.add_labels]))
+    with LateLabels(location) as joined:
+        assert joined.tally == joined.label_tally == {"received": 15, "counted": 15}
+
+
+def test_a_lone_na_does_not_replace_a_numeric_label(path):
+    with Store(path, **PLAIN) as store:
+        part = store.claim("0")
+        for label in "1", "NA":
+            part.add_labels({"id": [1], "label": [label]}, ["label"])
+            part.save({})
+        assert store.label_status().labels == {"waiting": 1, "missing_label": 1}
 
 
 def test_every_row_that_cannot_join_is_tallied(path):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from streamcm import InputError, Monitor, Store, load
-from streamcm.storage.sql import database, partition
+from streamcm.storage.sql import partition, postgresql, sqlite
 from streamcm.storage.sql.errors import Fenced, StoreError
 from streamcm.storage.sql.locations import is_store
 from tests.postgres import new_location, postgres, postgres_url  # noqa: F401
@@ -121,7 +121,7 @@ def test_work_goes_on_after_a_database_restart(postgres, postgres_url):
 
 
 def test_postgresql_ends_the_write_of_a_frozen_worker(postgres_url, monkeypatch):
-    monkeypatch.setattr(database, "FROZEN_AFTER", 0.3)
+    monkeypatch.setattr(postgresql, "FROZEN_AFTER", 0.3)
     with Store(postgres_url, **SETTINGS) as frozen, Store(postgres_url) as other:
         part, claims = frozen.claim("0"), []
         with pytest.raises(StoreError) as failure:
@@ -131,7 +131,7 @@ def test_postgresql_ends_the_write_of_a_frozen_worker(postgres_url, monkeypatch)
 
 
 def test_a_locked_sqlite_file_is_a_passing_failure(tmp_path, monkeypatch):
-    monkeypatch.setattr(database, "LOCK_WAIT", 0.05)
+    monkeypatch.setattr(sqlite, "LOCK_WAIT", 0.05)
     path = tmp_path / "s.db"
     with Store(path, **SETTINGS) as store, closing(sqlite3.connect(path)) as other:
         other.execute("BEGIN IMMEDIATE")

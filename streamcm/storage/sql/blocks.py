@@ -46,12 +46,10 @@ def changed_rows(
     places = np.unique(change.codes[PANE].astype(np.int64) << 32 | _block_of(change))
     panes, numbers = starts[places >> 32].tolist(), (places & 0xFFFFFFFF).tolist()
     touched = set(zip(panes, numbers, strict=True))
-    old = []
+    old, is_near = [], blocks.c.block.between(min(numbers), max(numbers))
     for first in range(0, len(starts), 500):
-        near = set(starts[first : first + 500].tolist())
-        query = select(blocks).where(
-            blocks.c.part == part, blocks.c.pane.in_(near), blocks.c.block.in_(set(numbers))
-        )
+        some = set(starts[first : first + 500].tolist())
+        query = select(blocks).where(blocks.c.part == part, blocks.c.pane.in_(some), is_near)
         old += [row for row in connection.execute(query) if (row.pane, row.block) in touched]
     starts, total = _together([(starts, change), *([_decoded(old)] if old else [])])
     total = _summed(total)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
 
@@ -44,8 +44,25 @@ class IdRows:
 
     def write(self, connection: Connection, records: Array, due: Array) -> None:
         """Replace whole buckets with these records, which are in order."""
-        if len(records):
-            self._database.upsert(connection, ids, self._rows(records, due))
+        if not len(records):
+            return
+        firsts = run_starts(records["bucket"])
+        # SQLite's driver binds a bytearray much faster than it does bytes or None.
+        data = bytearray(
+            records.view(np.uint8).reshape(len(records), -1)[:, _BUCKET_BYTES:].tobytes()
+        )
+        edges = np.append(firsts, len(records)) * self._width
+        soonest = np.minimum.reduceat(due, firsts)
+        for chosen, width in (soonest == NEVER, 2), (soonest != NEVER, 4):
+            spans = map(slice, edges[:-1][chosen].tolist(), edges[1:][chosen].tolist())
+            keys = self._keys(records["bucket"][firsts[chosen]])
+            columns = (
+                keys,
+                map(data.__getitem__, spans),
+                repeat(self._part),
+                soonest[chosen].tolist(),
+            )
+            self._database.upsert(connection, ids, zip(*columns[:width], strict=False), width)
 
     def forget(self, connection: Connection, buckets: Array) -> None:
         keys = self._keys(buckets)
@@ -54,19 +71,6 @@ class IdRows:
 
     def _keys(self, buckets: Array) -> list[int]:
         return (buckets.astype(np.int64) | self._part << 32).tolist()  # type: ignore[no-any-return]
-
-    def _rows(self, records: Array, due: Array) -> Iterator[tuple[Any, ...]]:
-        firsts = run_starts(records["bucket"])
-        data = records.view(np.uint8).reshape(len(records), -1)[:, _BUCKET_BYTES:].tobytes()
-        edges = (np.append(firsts, len(records)) * self._width).tolist()
-        blobs = map(data.__getitem__, map(slice, edges, edges[1:]))
-        keys, soonest = self._keys(records["bucket"][firsts]), np.minimum.reduceat(due, firsts)
-        never = soonest == NEVER
-        if never.all():
-            return zip(keys, blobs, repeat(None), repeat(None))
-        nothing = np.array(None)
-        parts, times = np.where(never, nothing, self._part), np.where(never, nothing, soonest)
-        return zip(keys, blobs, parts.tolist(), times.tolist(), strict=True)
 
     def _records(self, rows: Sequence[Any]) -> Array:
         blobs = [row[1] for row in rows]

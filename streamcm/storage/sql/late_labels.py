@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
+import random
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from streamcm.errors import InputError
 from streamcm.monitoring.join_screening import Absent
 from streamcm.monitoring.monitor import Monitor
-from streamcm.storage.sql.store import Partition, Store
+from streamcm.monitoring.tables import batch_columns
+from streamcm.storage.sql.store import Fenced, Partition, Store
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_PARTITION = "direct"
+_MOST_TURNS = 12
 
 
 class LateLabels:
@@ -39,11 +45,13 @@ class LateLabels:
 
     def add_predictions(self, batch: Any) -> None:
         """Take a table, a dict of columns or a list of events, as `Monitor.update_many` does."""
-        self._saved(lambda part: part.add(batch))
+        columns = self._columns(batch, self.store.columns)
+        self._saved(lambda part: part.add(columns))
 
     def add_labels(self, batch: Any) -> None:
         """Take labels. Without `truth_time`, a later label for an id replaces an earlier one."""
-        self._saved(lambda part: part.add_labels(batch))
+        columns = self._columns(batch, self.store.label_columns)
+        self._saved(lambda part: part.add_labels(columns))
 
     def caught_up(self) -> None:
         """Say that all that is known so far has been added: defaults and the horizon apply now."""
@@ -80,19 +88,29 @@ class LateLabels:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _columns(self, batch: Any, names: Sequence[str]) -> dict[str, Any]:
+        """A key that no event has is taken for a mistake in its name."""
+        settings = self.store.settings
+        required = set(names) - set(settings.by) if settings.bad_rows == "raise" else ()
+        return batch_columns(batch, names, required)
+
     def _saved(self, add: Callable[[Partition], dict[int, str]], caught_up: bool = False) -> None:
+        if any(name != _PARTITION for name in self.store.offsets()):
+            raise InputError(
+                f"the store {self.store.name} is filled from a log, whose partitions each hold "
+                "their own ids: send predictions and labels through that log"
+            )
         with self._lock:
-            if any(name != _PARTITION for name in self.store.offsets()):
-                raise InputError(
-                    f"the store {self.store.name} is filled from a log, whose partitions each "
-                    "hold their own ids: send predictions and labels through that log"
-                )
-            # A fresh claim leaves nothing behind of a refused batch, and lets programs take turns.
-            part = self.store.claim(_PARTITION)
-            for row, cause in add(part).items():
-                if self.store.settings.bad_rows == "raise" and not isinstance(cause, Absent):
-                    raise InputError(f"position {row}, {cause}")
-            part.save({}, labels_caught_up=caught_up)
+            for turn in range(_MOST_TURNS):
+                try:
+                    return self._try(add, caught_up)
+                except Fenced:  # by another program, which should get time to finish
+                    time.sleep(random.SystemRandom().uniform(0, 0.02 * 2**turn))
+            self._try(add, caught_up)
 
-
-_PARTITION = "direct"
+    def _try(self, add: Callable[[Partition], dict[int, str]], caught_up: bool) -> None:
+        part = self.store.claim(_PARTITION)  # afresh, so that nothing stays of a refused batch
+        for row, cause in add(part).items():
+            if self.store.settings.bad_rows == "raise" and not isinstance(cause, Absent):
+                raise InputError(f"position {row}, {cause}")
+        part.save({}, labels_caught_up=caught_up)

@@ -74,9 +74,8 @@ class Partition:
         """Count events, or with `id=` take predictions. `batch` is as for `Monitor.update_many`.
 
         Bad rows, and those with no id, time or prediction, are tallied and returned as
-        `{row: reason}`. `untyped` columns hold text from
-        a place with no types, where "1" may mean 1. A table that lacks a column raises
-        `InputError`, and nothing of it is added.
+        `{row: reason}`. `untyped` columns hold text from a place with no types, where "1" may
+        mean 1. A table that lacks a column raises `InputError`, and nothing of it is added.
         """
         self._check_alive()
         columns = batch_columns(batch, self._settings.columns, ())

@@ -26,9 +26,9 @@ import_extra("sqlalchemy", "store")
 from sqlalchemy import Connection, func, insert, inspect, select, update
 
 from streamcm.storage.sql import reading, schema
-from streamcm.storage.sql.database import open_database
 from streamcm.storage.sql.errors import Fenced, StoreError
 from streamcm.storage.sql.joining import JoiningPartition
+from streamcm.storage.sql.opening import open_database
 from streamcm.storage.sql.partition import Partition, Progress
 from streamcm.storage.sql.terms import Terms, from_json, to_json
 
