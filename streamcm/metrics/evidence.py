@@ -25,6 +25,7 @@ _CALIBRATED_AT = 1 / 1500
 # The log likelihood ratio that ends an incident: more for an old one, which luck has had more
 # chances to end.
 _RECOVERED, _RECOVERED_WHEN_OLD = 5.0, 8.5
+_MOST_FROM_ONE_WINDOW = 6.5
 # Recovery is weighed against a level within so many standard errors of the baseline's. A nearer
 # one would take too long to rule out, and against a farther one any improvement would pass.
 _LEAST_GAP, _MOST_GAP = 1.5, 4.5
@@ -148,7 +149,7 @@ def _recovery(share: Array, trials: Array, usual: float, span: int) -> int | Non
     for place, (bad, size) in enumerate(windows, span):
         worse = min(max(level, lowest), highest)
         gain = bad * math.log(usual / worse) + (1 - bad) * math.log((1 - usual) / (1 - worse))
-        evidence += size * gain
+        evidence += min(size * gain, _MOST_FROM_ONE_WINDOW)
         excess, seen = excess + size * (bad - usual), seen + size
         # Better than the incident, yet still clearly worse than the baseline, is no recovery.
         if evidence <= 0 or excess > 1 + 2 * math.sqrt(variance * seen):

@@ -32,6 +32,7 @@ def surprising_gaps(
     starts = np.maximum(numbers + 1, judged.start)
     stops = np.where(goes_on, np.roll(numbers, -1), judged.stop)
     lengths = (np.minimum(stops, judged.stop) - starts).clip(min=0)
+    habits = np.where(stops < judged.start, stops - numbers - 1, lengths)
     oldest = np.maximum(series.searchsorted(series), places - _HISTORY + 1)
     known = places - oldest + 1
 
@@ -48,7 +49,7 @@ def surprising_gaps(
     gaps = []
     for place in np.flatnonzero(is_established & (lengths >= needed)).tolist():
         # The longest earlier gap may have been an outage. One that came twice is a rhythm.
-        earlier = np.sort(lengths[oldest[place] : place])[:-1]
+        earlier = np.sort(habits[oldest[place] : place])[:-1]
         wait = max(int(needed[place]), int(1.5 * earlier[-1]) + 1)
         if empty := int(earlier.sum()):
             chance = empty / (empty + int(known[place]))

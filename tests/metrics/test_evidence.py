@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from streamcm.metrics.evidence import Reference, episodes, surprise
+from streamcm.metrics.evidence_gaps import surprising_gaps
 from streamcm.metrics.evidence_variation import Shares, learned_variation
 
 BASELINE, SLICES, DAYS = 14, 50, 74
@@ -97,3 +98,11 @@ def test_surprise_is_the_root_of_the_g_test():
     expected = stats.chi2_contingency([[149.5, 850.5], [1400, 12600]], False, "log-likelihood")
     found = surprise(*np.array([[0.15], [1000], [0.1], [14000]]))
     assert found[0] ** 2 == pytest.approx(expected.statistic)
+
+
+def test_habits_of_silence_outlive_the_windows_that_are_folded_away():
+    numbers = np.array([n for n in [*range(60), *range(140, 152)] if n % 7 < 5 and n != 149])
+    ones = np.ones(len(numbers), np.int64)
+    assert surprising_gaps(0 * ones, numbers, 100 * ones, range(140, 152), ones / 1500, 1) == []
+    [gap] = surprising_gaps(0 * ones, numbers, 100 * ones, range(140, 170), ones / 1500, 1)
+    assert (numbers[gap.after], gap.resolved) == (151, None)

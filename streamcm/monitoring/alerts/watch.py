@@ -28,6 +28,9 @@ from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.panes import TIMELESS
 from streamcm.monitoring.windows import Tumbling
 
+# Against a noiseless limit, successive tests overlap less and raise more separate incidents.
+_PORTION_FOR_A_LIMIT = 0.65
+
 
 class Finding(NamedTuple):
     """An incident. Times are the starts of windows; `text` and `why` leave the slice unnamed."""
@@ -124,7 +127,7 @@ class Watch:
     def against_limit(self, seen: Observed, rows: Array, limit: float) -> Iterator[Alarm]:
         ones = np.ones(self.history.slice_count)
         reference = Reference(limit * ones, np.inf * ones, ones, ones)
-        return self._alarms(seen, rows, reference, None, 0 * ones, ones)
+        return self._alarms(seen, rows, reference, None, 0 * ones, _PORTION_FOR_A_LIMIT * ones)
 
     def _alarms(
         self,
