@@ -235,6 +235,13 @@ def test_a_shift_in_predictions_is_one_incident_and_needs_no_labels(rng, classes
     assert 25 <= resolved <= 28
 
 
+def test_classes_that_led_the_baseline_by_luck_do_not_seem_to_fall(rng):
+    assert (
+        found(monitored(rng, errors_with(10, 40), 3000, 500), MixShift(), false_alarm_every=300)
+        == []
+    )
+
+
 def test_sliding_windows_count_each_event_once(rng):
     columns = events(rng, errors_with(2, 40, (1, 32, 40, 0.3)))
     sliding, tumbling = daily(window=Sliding("2d", every="1d")), daily(window="2d")

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamcm.counting.arrow import to_arrow, values_to_arrow
 from streamcm.errors import InputError, shown
-from streamcm.monitoring.alerts import quality, traffic
+from streamcm.monitoring.alerts import predicted_mix, quality, traffic
 from streamcm.monitoring.alerts.history import slice_text
 from streamcm.monitoring.alerts.rules import Rule, checked_rules, is_number
 from streamcm.monitoring.alerts.watch import Finding, Watch
@@ -26,7 +26,7 @@ _JUDGES: dict[str, Callable[[Watch, Any], Iterator[Finding]]] = {
     "ceiling": quality.breaches,
     "coverage": traffic.gaps_in_labels,
     "silence": traffic.silences,
-    "mix_shift": traffic.mix_shifts,
+    "mix_shift": predicted_mix.mix_shifts,
 }
 
 
