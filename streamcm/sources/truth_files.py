@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from streamcm.errors import InputError
+from streamcm.errors import InputError, shown
 from streamcm.monitoring.join_screening import Absent
 from streamcm.monitoring.monitor import Monitor
 from streamcm.sources.files import Batch, plan
@@ -44,16 +45,29 @@ def evaluate_joined(
         labels = plan(truth, store.label_columns, **common)
         sizes = [piece.size for piece in predictions + labels]
         total = None if None in sizes else sum(filter(None, sizes))
-        part = store.claim("files")
+        part, examples = store.claim("files"), {}
         for pieces, is_label in (predictions, False), (labels, True):
             for batch in (batch for piece in pieces for batch in piece.batches()):
                 _add(part, batch, is_label, skip)
+                if batch.rows and is_label not in examples:
+                    examples[is_label] = batch.columns[keywords["id"]][0].as_py()
                 if part.unsaved >= _ROWS_A_SAVE:
                     part.save({}, labels_caught_up=False)
                 if progress is not None:
                     progress(batch.progress, total)
         part.save({})
+        if len(examples) == 2 and not store.label_status().tally["counted"]:
+            _check_spelled_alike(examples[False], examples[True])
         return store.monitor()
+
+
+def _check_spelled_alike(*ids: Any) -> None:
+    """pandas writes 7 as 7.0 once a column has a gap, and then no id meets its like."""
+    if sum(isinstance(id, str) and bool(re.fullmatch(r"\d+[.,]0+", id)) for id in ids) == 1:
+        raise InputError(
+            f"no label meets a prediction: the predictions' ids are like {shown(ids[0])} and the "
+            f"labels' like {shown(ids[1])}. Ids keep their spelling, so save both without decimals"
+        )
 
 
 def _add(part: Partition, batch: Batch, is_label: bool, skip: bool) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from streamcm import InputError, Monitor, Store, load
+from streamcm import InputError, Monitor, Store
 from streamcm.storage.sql import partition, postgresql, sqlite
 from streamcm.storage.sql.errors import Fenced, StoreError
 from streamcm.storage.sql.locations import is_store
@@ -35,6 +35,11 @@ def saved(store, batch, name="0"):
     bad = part.add(batch)
     part.save({"log": part.offsets.get("log", 0) + len(batch)})
     return bad
+
+
+def read(location):
+    with Store(location) as store:
+        return store.monitor()
 
 
 def same_results(ours, theirs):
@@ -128,6 +133,15 @@ def test_postgresql_ends_the_write_of_a_frozen_worker(postgres_url, monkeypatch)
             part._commit([], lambda connection: claims.append(other.claim("0")))
         assert failure.value.transient
         assert claims[0].epoch == 2
+
+
+def test_each_postgresql_schema_holds_its_own_store(postgres_url):
+    with pytest.importorskip("psycopg").connect(postgres_url) as connection:
+        connection.execute("CREATE SCHEMA fraud")
+    own = postgres_url + "&options=-csearch_path%3Dfraud"
+    with Store(postgres_url, true="t", pred="p") as first, Store(own, **SETTINGS) as second:
+        saved(second, events(5))
+        assert (first.monitor().tally["received"], second.monitor().tally["received"]) == (0, 5)
 
 
 def test_a_locked_sqlite_file_is_a_passing_failure(tmp_path, monkeypatch):
@@ -238,9 +252,11 @@ def test_reading_creates_and_changes_no_file(tmp_path):
     assert not list(tmp_path.iterdir())
     with Store(path, **SETTINGS) as writer:
         saved(writer, events(5))
-        assert load(path).snapshot().n == 5
+        assert is_store(path)
+        assert read(path).snapshot().n == 5
     before = path.read_bytes(), path.stat().st_mtime_ns
-    assert load(path).snapshot().n == 5
+    assert is_store(path)
+    assert read(path).snapshot().n == 5
     assert (path.read_bytes(), path.stat().st_mtime_ns) == before
     assert os.listdir(tmp_path) == [path.name]
 
