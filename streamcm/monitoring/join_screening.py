@@ -16,9 +16,17 @@ from streamcm.counting.vocabulary import MISSING, UNDECLARED, Vocabulary
 from streamcm.errors import InputError, RowError, shown
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.rows import NO_TIME, ROW, SKIPPED, Rows, ValueColumn, place_of
+from streamcm.monitoring.rows import (
+    COLUMN,
+    NO_TIME,
+    PANE,
+    ROW,
+    SKIPPED,
+    Rows,
+    ValueColumn,
+    place_of,
+)
 from streamcm.monitoring.settings import Settings
-from streamcm.monitoring.spellings import comparable
 
 _MOST_EXPLAINED = 1000  # rows of one batch; finding a row's cause takes a pass of its own
 
@@ -59,10 +67,12 @@ def encoded(
 
 def absent_rows(settings: Settings, rows: Rows) -> dict[int, str]:
     found: dict[int, str] = {}
-    if rows.codes.shape[1] == check_lengths(rows.columns):
-        for name, code in (settings.pred or settings.score, MISSING), (settings.time, NO_TIME):
-            lacking = np.flatnonzero((rows.codes == code).any(axis=0)).tolist()
-            found |= dict.fromkeys(lacking, Absent(f"{place_of(name or '')} is empty"))
+    for name, axis, code in [
+        (settings.pred or settings.score, COLUMN, MISSING),
+        (settings.time, PANE, NO_TIME),
+    ]:
+        lacking = np.flatnonzero(rows.codes[axis] == code).tolist()
+        found |= dict.fromkeys(lacking, Absent(f"{place_of(name or '')} is empty"))
     return found
 
 
@@ -75,9 +85,9 @@ def _add_all_but_bad(
     counts: MonitorCounts, columns: Mapping[str, Column], untyped: Collection[str]
 ) -> dict[int, str]:
     size, settings = check_lengths(columns), counts.settings
-    bad = stray_truths(settings, columns[settings.true], settings.true in untyped)
-    if not bad and _refusal(counts, columns, untyped) is None:
+    if _refusal(counts, columns, untyped) is None:
         return {}
+    bad = {}
     suspects = _suspects(settings, columns, untyped)
     for row in suspects[:_MOST_EXPLAINED].tolist():
         alone = taken(columns, np.array([row]))
@@ -96,23 +106,6 @@ def _add_all_but_bad(
     return bad
 
 
-def stray_truths(settings: Settings, column: Column, untyped: bool) -> dict[int, str]:
-    """Scores with no positive class allow only 0 and 1. One other truth would spoil every read."""
-    rules = settings.rules
-    if settings.score is None or rules.positive is not None or rules.labels is not None:
-        return {}
-    values, codes = distinct_labels(column, untyped)
-    allowed = [None, 0, 1, *comparable(rules.ignore)]
-    return {
-        row: f"{place_of(settings.true)}: the truth {shown(value)} is neither 0 nor 1, so say "
-        "which class the scores are for with positive= (--positive)"
-        for code, value in enumerate(values)
-        if comparable(value) not in allowed
-        and not (isinstance(value, Spelling) and value.says_missing)
-        for row in np.flatnonzero(codes == code).tolist()
-    }
-
-
 def distinct_labels(column: Column, untyped: bool) -> tuple[list[object], Array]:
     """The column's classes, and each row's place among them or SKIPPED."""
     values, codes = Vocabulary(), np.empty(len(column), np.int32)
@@ -125,8 +118,6 @@ def truth_code(counts: MonitorCounts, label: object) -> int:
     """The row that `counts` gives a label, or why it gives none. Raises for a bad label."""
     name, is_spelled = counts.settings.true, isinstance(label, Spelling)
     column = [label.text if isinstance(label, Spelling) else label]
-    if strays := stray_truths(counts.settings, column, is_spelled):
-        raise InputError(strays[0])
     rows = Rows({name: column}, 1, [name] if is_spelled else [], False)
     try:
         with counts.growing():
@@ -181,8 +172,6 @@ def _suspects(settings: Settings, columns: Mapping[str, Column], untyped: Collec
     except InputError:
         return np.empty(0, np.int64)
     rows.left_out()
-    if rows.codes.shape[1] != check_lengths(columns):
-        return np.empty(0, np.int64)
     return np.flatnonzero((rows.codes == SKIPPED).any(axis=0))
 
 

@@ -48,7 +48,7 @@ class JoinSettings:
                 if value is not None:
                     raise InputError(f"{keyword}= belongs to a join of late labels: give id= too")
             return None
-        if getattr(settings, "multilabel", False):
+        if settings.multilabel:
             raise InputError("late labels are joined for one class an event, not for multilabel")
         if settings.true in (
             id,

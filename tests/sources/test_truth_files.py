@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamcm import InputError
+from streamcm import InputError, evaluate
 from streamcm.sources import truth_files
 from streamcm.sources.truth_files import evaluate_joined
 
@@ -22,14 +22,10 @@ def join(tmp_path):
     return run
 
 
-def label_tally(monitor):
-    return monitor._counts.label_status.tally
-
-
 @pytest.mark.parametrize("side", [{"pred": "y_pred"}, {"score": "y_pred_proba", "threshold": 0.8}])
 def test_california(data_dir, side):
     files = [data_dir / f"california_{name}.csv" for name in ("predictions", "labels")]
-    monitor = evaluate_joined(*files, id="id", true="clf_target", **side)
+    monitor = evaluate(files[0], truth=files[1], id="id", true="clf_target", **side)
     snapshot = monitor.snapshot()
     matrix = snapshot.at(0.8) if hasattr(snapshot, "at") else snapshot
     assert matrix.to_numpy().ravel().tolist() == [3901, 16, 3370, 945]
@@ -40,7 +36,7 @@ def test_labels_that_disagree_are_conflicts_in_any_order(join, labels):
     monitor = join(["a,1", "b,1"], [*labels, "b,1", "b,1.0", "b,NA"])
     assert monitor.tally == {"received": 2, "counted": 1, "missing_label": 1}
     rest = {"conflict": 3, "duplicate": 1, "missing_label": 1}
-    assert label_tally(monitor) == {"received": 6, "counted": 1, **rest}
+    assert monitor.label_tally == {"received": 6, "counted": 1, **rest}
 
 
 def test_conflicts_are_the_same_across_saves_and_a_later_label_settles_them(tmp_path, monkeypatch):
@@ -53,7 +49,7 @@ def test_conflicts_are_the_same_across_saves_and_a_later_label_settles_them(tmp_
         for file, text in zip(files, order, strict=True):
             file.write_text("id,label,at\n" + text)
         monitor = evaluate_joined(tmp_path / "p.csv", files, **COLUMNS, truth_time="at")
-        assert label_tally(monitor) == {"received": 6, "counted": 1, "conflict": 3, "superseded": 2}
+        assert monitor.label_tally == {"received": 6, "counted": 1, "conflict": 3, "superseded": 2}
         assert monitor.snapshot().accuracy() == 1
 
 
@@ -61,7 +57,7 @@ def test_csv_ids_keep_their_spelling_and_meet_typed_ones(tmp_path):
     pq.write_table(pa.table({"id": [7, 8], "guess": [1, 1]}), tmp_path / "p.parquet")
     (tmp_path / "l.csv").write_text("id;label\n7;1\n007;0\n08;0\n")
     monitor = evaluate_joined(tmp_path / "p.parquet", tmp_path / "l.csv", **COLUMNS)
-    assert label_tally(monitor) == {"received": 3, "counted": 1, "waiting": 2}
+    assert monitor.label_tally == {"received": 3, "counted": 1, "waiting": 2}
     assert monitor.snapshot().accuracy() == 1
 
 
@@ -78,5 +74,5 @@ def test_a_bad_row_is_placed_in_its_file_and_no_ids_stay_on_disk(join, tmp_path,
     with pytest.raises(InputError, match=r"l\.csv.*column 'at': 'soon' is not a time"):
         join(*arguments, truth_time="at")
     monitor = join(*arguments, truth_time="at", bad_rows="skip")
-    assert label_tally(monitor) == {"received": 2, "counted": 1, "bad_row": 1}
+    assert monitor.label_tally == {"received": 2, "counted": 1, "bad_row": 1}
     assert not list((tmp_path / "scratch").iterdir())

@@ -157,6 +157,9 @@ def test_the_default_waits_for_the_labels_and_yields_to_a_real_one(path):
         assert joined.snapshot().to_numpy().tolist() == [[0, 10], [0, 0]]
         joined.add_labels([{"id": "0.0", "label": 1}])
         assert joined.snapshot().to_numpy().tolist() == [[0, 9], [0, 1]]
+        results = joined.results(["accuracy"]).to_pydict()
+        assert results["unlabelled"] == [0, 0, 5, 5]
+        assert results["final"] == [True, True, False, False]
         status = LabelStatus({"counted": 1}, {"defaulted": 9}, (START + DAY) * 10**6)
         assert joined.store.label_status() == status == LabelStatus.from_json(status.as_json())
 

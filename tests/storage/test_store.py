@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from streamcm import InputError, Monitor, Store
+from streamcm import InputError, Monitor, Store, load
 from streamcm.storage.sql import partition, postgresql, sqlite
 from streamcm.storage.sql.errors import Fenced, StoreError
 from streamcm.storage.sql.locations import is_store
@@ -37,11 +37,6 @@ def saved(store, batch, name="0"):
     return bad
 
 
-def read(location):
-    with Store(location) as store:
-        return store.monitor()
-
-
 def same_results(ours, theirs):
     return str(ours.results().to_pylist()) == str(theirs.results().to_pylist())
 
@@ -58,6 +53,29 @@ def test_partitions_add_up_to_one_monitor(new_location, more):
         assert same_results(store.monitor(), monitor)
         assert store.monitor().tally == {"received": 480, "counted": 480}
         assert store.offsets() == {name: {"log": 160} for name in "012"}
+
+
+@pytest.mark.parametrize("kind", [{"score": "score"}, {"pred": "tags", "multilabel": True}])
+def test_scores_and_sets_of_labels_are_kept_and_folded_as_a_monitor_would(new_location, kind):
+    settings = {"true": "truth", "time": "ts", "window": "1h", "by": "shop", "keep": "6h", **kind}
+    batch = events(700)
+    for number, event in enumerate(batch):
+        event |= {"score": number % 17 / 16, "tags": ["a", "b", "c"][: number % 4]}
+        event["truth"] = event["label"] if "score" in kind else ["b", "c"][: number % 3]
+    monitor = Monitor(**settings)
+    monitor.update_many(batch)
+    with Store(new_location(), **settings) as store:
+        for name in range(3):
+            saved(store, batch[name::3], name % 2)
+        assert list(saved(store, [batch[0] | {"truth": "banana"}])) == [0]
+        found = store.monitor()
+    assert found.tally == {"received": 701, "counted": 700, "bad_row": 1}
+    for ours, theirs in zip(*(m.results().to_pylist() for m in (found, monitor)), strict=True):
+        numbers = [name for name, value in theirs.items() if isinstance(value, int | float)]
+        assert ours["window_start"] == theirs["window_start"]
+        assert [ours[n] for n in numbers] == pytest.approx(
+            [theirs[n] for n in numbers], nan_ok=True
+        )
 
 
 def test_a_worker_that_lost_its_partition_saves_nothing(new_location):
@@ -253,10 +271,10 @@ def test_reading_creates_and_changes_no_file(tmp_path):
     with Store(path, **SETTINGS) as writer:
         saved(writer, events(5))
         assert is_store(path)
-        assert read(path).snapshot().n == 5
+        assert load(path).snapshot().n == 5
     before = path.read_bytes(), path.stat().st_mtime_ns
     assert is_store(path)
-    assert read(path).snapshot().n == 5
+    assert load(path).snapshot().n == 5
     assert (path.read_bytes(), path.stat().st_mtime_ns) == before
     assert os.listdir(tmp_path) == [path.name]
 

@@ -37,9 +37,12 @@ def coded(counts: MonitorCounts, terms: Terms) -> Coded:
 
 
 def changed_rows(
-    connection: Connection, part: int, changes: Sequence[Coded]
+    connection: Connection, part: int, changes: Sequence[Coded], event_row: int | None
 ) -> list[tuple[Any, ...]]:
-    """The rows of the blocks that `changes` touch, with the changes added."""
+    """The rows of the blocks that `changes` touch, with the changes added.
+
+    Where an event has several cells, those in `event_row` count it once.
+    """
     if not any(len(cells) for _, cells in changes):
         return []
     starts, change = _together(changes)
@@ -55,11 +58,15 @@ def changed_rows(
     total = _summed(total)
     packed, names = _packed(total), json.dumps(list(total.sums))
     where = total.codes[PANE].astype(np.int64) << 32 | _block_of(total)
+    events = total.events if event_row is None else total.events * (total.codes[ROW] == event_row)
     rows = dict.fromkeys(touched, (0, names, b""))
     for first, stop in pairwise([*np.unique(where, return_index=True)[1].tolist(), len(where)]):
         pane, block = divmod(int(where[first]), 1 << 32)
-        cells = packed[first:stop]
-        rows[int(starts[pane]), block] = int(cells["count"].sum()), names, cells.tobytes()
+        rows[int(starts[pane]), block] = (
+            int(events[first:stop].sum()),
+            names,
+            packed[first:stop].tobytes(),
+        )
     return [(pane, part, block, *content) for (pane, block), content in sorted(rows.items())]
 
 
@@ -73,21 +80,21 @@ def events_by_pane(connection: Connection) -> tuple[Array, Array]:
 
 def add_saved(
     counts: MonitorCounts, connection: Connection, terms: Terms, start: int | None
-) -> int:
-    """Add every partition's cells from `start` on. Returns the sum of their counts."""
-    total = 0
+) -> None:
+    """Add every partition's cells from `start` on."""
     for starts, cells in _saved(connection, start):
         used = zip(_AXES, _renumber(cells), strict=True)
         codes = adopt(counts, *([terms.values(axis)[c] for c in found] for axis, found in used))
         with counts.growing():
-            panes = counts.panes.adopt(starts)
-        counts.add_entries(cells.mapped(panes, *codes), 0)
-        total += int(cells.events.sum())
-    return total
+            panes = counts.panes.adopt(starts, fold=False)
+        cells = cells.mapped(panes, *codes)
+        counts.add_entries(cells, int(counts.outcomes.events_in(cells).events.sum()))
+        counts.fold_again()
 
 
 def _saved(connection: Connection, start: int | None) -> Iterator[Coded]:
-    query = select(blocks).where(blocks.c.events > 0).execution_options(yield_per=256)
+    query = select(blocks).where(blocks.c.events > 0).order_by(blocks.c.pane)
+    query = query.execution_options(yield_per=256)
     rows, size = [], 0
     for row in connection.execute(query if start is None else query.where(blocks.c.pane >= start)):
         rows.append(row)

@@ -132,7 +132,6 @@ class JoiningPartition(Partition):
                 self._ids.write(connection, records, due)
             self._ids.forget(connection, change.emptied)
 
-        self._progress.events += change.entering.events - change.leaving.events
         self._progress.left_out.update(change.entering.left_out)
         self._progress.left_out.subtract(change.leaving.left_out)
         starts, leaving = blocks.coded(change.leaving, self._terms)

@@ -30,7 +30,6 @@ class Progress:
     """All that is saved of a partition but its cells, ids and rejected messages."""
 
     offsets: dict[str, Any] = field(default_factory=dict)
-    events: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
     rejects: int = 0
     labels: Counter[str] = field(default_factory=Counter)
@@ -141,7 +140,6 @@ class Partition:
         self._counts = self._terms.new_counts()
 
     def _save(self, labels_caught_up: bool, predictions_caught_up: bool) -> None:
-        self._progress.events += self._counts.events
         self._progress.left_out.update(self._counts.left_out)
         self._commit([blocks.coded(self._counts, self._terms)])
 
@@ -161,7 +159,8 @@ class Partition:
     def _commit(
         self, changes: Sequence[blocks.Coded], more: Callable[[Connection], None] | None = None
     ) -> None:
-        rows = self._read(lambda connection: blocks.changed_rows(connection, self._number, changes))
+        row = self._terms.event_row()
+        rows = self._read(lambda db: blocks.changed_rows(db, self._number, changes, row))
         table, rejects = schema.partitions, schema.rejects
         ours = update(table).where(table.c.number == self._number, table.c.epoch == self.epoch)
         with self._database.writing() as connection:

@@ -60,9 +60,8 @@ def monitor(
         Expiry().run_if_due(outline, exactly=True)
         if outline.panes.horizon is not None:
             counts.fold_before(outline.panes.horizon)
-    in_cells = blocks.add_saved(counts, connection, terms, first)
+    blocks.add_saved(counts, connection, terms, first)
     parts = list(progress_by_name(connection).values())
-    counts.events = sum(part.events for part in parts) if first is None else in_cells
     for part in parts:
         counts.left_out += part.left_out
     if join is not None:

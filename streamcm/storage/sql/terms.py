@@ -38,6 +38,10 @@ class Terms:
     def values(self, axis: int) -> list[Any]:
         return self._axes[axis].values
 
+    def event_row(self) -> int | None:
+        """In a multilabel store, the row that has one count for each event."""
+        return self._axes[ROW].codes.get(None) if self._settings.multilabel else None
+
     def refresh(self, connection: Connection) -> None:
         table = schema.terms
         with self._lock:
