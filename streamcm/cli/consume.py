@@ -114,7 +114,7 @@ class _StatusLine(logging.Handler):
         super().__init__()
         self._metrics, self._is_terminal = list(metrics), sys.stderr.isatty()
         self._clear = "\r\x1b[K" if self._is_terminal else ""
-        self._due = 0.0
+        self._due = self._last_cost = 0.0
 
     def __enter__(self) -> _StatusLine:
         log.addHandler(self)
@@ -146,7 +146,9 @@ class _StatusLine(logging.Handler):
         click.echo(self._clear + line, err=True, nl=not self._is_terminal)
         # However large the state, reading it for this line takes a small share of the time.
         pause = 0.0 if self._is_terminal or not status.messages else _LOG_EVERY
-        self._due = started + max(pause, 20 * (time.monotonic() - started))
+        cost = time.monotonic() - started
+        self._due = started + max(pause, 20 * min(cost, self._last_cost))
+        self._last_cost = cost
 
 
 def _current_window(store: Store, metrics: list[str]) -> str:

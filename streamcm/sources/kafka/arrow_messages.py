@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,7 @@ from streamcm.sources.kafka.decoded import (
     united,
     unreadable,
 )
+from streamcm.sources.kafka.records import Records
 from streamcm.sources.pieces import BATCH_ROWS
 
 MOST_ROWS = 1 << 24
@@ -32,11 +32,10 @@ class ArrowDecoder:
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
 
-    def __call__(self, messages: Sequence[Any], refuse: Refuse) -> Iterator[Rows]:
+    def __call__(self, records: Records, refuse: Refuse) -> Iterator[Rows]:
         parts: list[Rows] = []
         rows = size = 0
-        for number, message in enumerate(messages):
-            value = message.value()
+        for number, value in enumerate(records.values):
             try:
                 part = self._one(value, number)
             except (ValueError, OSError, MemoryError, struct.error, pa.ArrowException) as error:

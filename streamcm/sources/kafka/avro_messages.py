@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,6 +13,7 @@ from streamcm.errors import InputError, import_extra, shown
 from streamcm.monitoring.tables import ABSENT, field
 from streamcm.sources.kafka.client import Unavailable
 from streamcm.sources.kafka.decoded import Fields, Refuse, Rows, format_hint, united, unreadable
+from streamcm.sources.kafka.records import HEADERS, Records
 
 _AS_THEY_ARE = (type(None), bool, int, float, str)
 
@@ -32,16 +33,16 @@ class AvroDecoder:
         self._fields = fields
         self._read = avro.AvroDeserializer(self._registry, conf={"subject.name.strategy": _none})
 
-    def __call__(self, messages: Sequence[Any], refuse: Refuse) -> Iterator[Rows]:
+    def __call__(self, records: Records, refuse: Refuse) -> Iterator[Rows]:
         self._registry.forget()  # a schema may have been registered since
         sorts: dict[tuple[Any, ...], list[tuple[Any, ...]]] = {}
-        for number, message in enumerate(messages):
+        for number, data in enumerate(records.values):
             try:
-                values = self._one(message)
+                values = self._one(data, records.topic, records.parts[HEADERS][number])
             except Unavailable:
                 raise
             except Exception as error:  # damage shows as almost any error in the Avro reader
-                hint = format_hint(message.value() or b"", "avro")
+                hint = format_hint(data or b"", "avro")
                 cause = str(error) if isinstance(error, InputError) else f"broken Avro: {error!r}"
                 refuse(number, cause + hint, 1)
             else:
@@ -54,13 +55,13 @@ class AvroDecoder:
             parts.append(Rows(named, np.array(numbers)))
         return united(parts, self._fields, refuse)
 
-    def _one(self, message: Any) -> list[Any]:
+    def _one(self, data: bytes, topic: str, headers: Any) -> list[Any]:
         from confluent_kafka.serialization import MessageField, SerializationContext
 
-        if reason := unreadable(message.value()):
+        if reason := unreadable(data):
             raise InputError(reason)
-        context = SerializationContext(message.topic(), MessageField.VALUE, message.headers())
-        record = self._read(message.value(), context)
+        context = SerializationContext(topic, MessageField.VALUE, headers)
+        record = self._read(data, context)
         if not isinstance(record, dict):
             raise InputError("each message must hold one Avro record")
         return [_single(field(record, name), name) for name in self._fields.names]

@@ -76,6 +76,7 @@ def consume(
     from streamcm.sources.kafka.feed import Feed
     from streamcm.sources.kafka.group import Member
     from streamcm.sources.kafka.reader import Reader
+    from streamcm.sources.kafka.records import HEADERS
     from streamcm.sources.kafka.topics import Topics
     from streamcm.sources.kafka.worker import Options, Worker
     from streamcm.storage.sql.store import Store
@@ -112,7 +113,11 @@ def consume(
             if (opened := _patiently(open_state, timeout, stop, secrets)) is None:
                 return None
             store, settings["group.id"] = opened[0], group or opened[1]
-            readers = [stack.enter_context(closing(Reader(settings, name))) for name in names]
+            headers = {HEADERS} if format == "avro" else set()  # one may name the schema
+            readers = [
+                stack.enter_context(closing(Reader(settings, feed.topic, feed.of_record | headers)))
+                for feed in feeds
+            ]
             member = stack.enter_context(closing(Member(settings, topic)))
             options = Options(until_end, accept_gaps, save_every, timeout, expires, on_save)
             streams = list(zip(readers, feeds, strict=True))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from streamcm.errors import shown
 from streamcm.metrics.margins import Array
+from streamcm.sources.kafka.records import Records
 
 LARGEST_MESSAGE = 256 << 20
 
@@ -38,7 +39,7 @@ class Rows(NamedTuple):
 
 
 Refuse = Callable[[int, str, int], None]  # a message, the reason, and how many of its rows
-Decoder = Callable[[Sequence[Any], Refuse], Iterator[Rows]]  # takes `confluent_kafka.Message`s
+Decoder = Callable[[Records, Refuse], Iterator[Rows]]
 
 
 def unreadable(value: bytes | None) -> str | None:

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
-import pyarrow as pa
-from confluent_kafka import Message
 
 from streamcm.errors import shown
-from streamcm.sources.kafka.client import RECORD_KEY, RECORD_TIME, log
-from streamcm.sources.kafka.decoded import Decoder, Fields, Rows
+from streamcm.sources.kafka.client import log
+from streamcm.sources.kafka.decoded import Decoder, Fields
+from streamcm.sources.kafka.records import COLUMNS, Records
 from streamcm.storage.sql.store import Partition
 
 _FIRST_BYTES = 200
@@ -23,26 +19,28 @@ class Feed:
         self, topic: str, fields: Fields, decoder: Callable[[Fields], Decoder], *, is_label: bool
     ) -> None:
         self.topic, self.is_label, self._fields = topic, is_label, fields
-        in_value = tuple(name for name in fields.names if name not in _FROM_RECORD)
+        self.of_record = COLUMNS.intersection(fields.names)
+        in_value = tuple(name for name in fields.names if name not in COLUMNS)
         kinds = {"spelled": fields.spelled & {*in_value}, "classes": fields.classes & {*in_value}}
         self._decode = decoder(replace(fields, names=in_value, **kinds))
         self.messages = self.rejected = self.rows_taken = 0
         self.first_reason: str | None = None
 
-    def add(self, part: Partition, messages: Sequence[Any]) -> None:
+    def add(self, part: Partition, records: Records) -> None:
         def keep(number: int, reason: str, rows: int, tallied: bool = False) -> None:
-            message = messages[number]
+            offset, value = records.offsets[number], records.values[number]
             reason = reason if rows == 1 else f"{rows:,} rows; in the first, {reason}"
-            place = self.topic, message.offset()
-            part.reject(*place, reason, message.value(), self.is_label, tallied, rows=rows)
+            part.reject(self.topic, offset, reason, value, self.is_label, tallied, rows=rows)
             refused.add(number)
-            self.first_reason = self.first_reason or f"offset {message.offset()}: {reason}"
+            self.first_reason = self.first_reason or f"offset {offset}: {reason}"
 
         refused: set[int] = set()
         add = part.add_labels if self.is_label else part.add
         unseen, taken = set(self._fields.names), 0
-        for rows in self._decode(messages, keep):
-            columns = self._with_record(rows, messages)
+        for rows in self._decode(records, keep):
+            columns = rows.columns | {
+                n: records.column(n).take(rows.messages) for n in self.of_record
+            }
             unseen -= {name for name, c in columns.items() if c.null_count < len(c)}
             bad = add(columns, self._fields.spelled)
             taken += len(rows.messages) - len(bad)
@@ -51,8 +49,8 @@ class Feed:
                 reasons.setdefault(int(rows.messages[row]), []).append(reason)
             for number, causes in reasons.items():
                 keep(number, causes[0], len(causes), tallied=True)
-        self._warn(messages, taken, sorted(unseen), bool(refused))
-        self.messages += len(messages)
+        self._warn(records, taken, sorted(unseen), bool(refused))
+        self.messages += len(records)
         self.rejected += len(refused)
         self.rows_taken += taken
 
@@ -66,7 +64,7 @@ class Feed:
             "--input-format and the columns' names; `streamcm rejected` lists the messages"
         )
 
-    def _warn(self, messages: Sequence[Any], taken: int, unseen: list[str], refused: bool) -> None:
+    def _warn(self, records: Records, taken: int, unseen: list[str], refused: bool) -> None:
         if refused and not self.rejected:
             what = "a message" if taken or self.rows_taken else "nothing parses so far: a message"
             log.warning(
@@ -78,27 +76,5 @@ class Feed:
             log.warning(
                 "no message in %s has had %s so far; the first begins %s",
                 *(shown(self.topic), " or ".join(map(shown, unseen))),
-                shown(messages[0].value(), _FIRST_BYTES),
+                shown(records.values[0], _FIRST_BYTES),
             )
-
-    def _with_record(self, rows: Rows, messages: Sequence[Any]) -> dict[str, pa.Array]:
-        wanted = _FROM_RECORD.keys() & self._fields.names
-        return rows.columns | {n: _FROM_RECORD[n](messages).take(rows.messages) for n in wanted}
-
-
-def _timestamps(messages: Sequence[Any]) -> pa.Array:
-    millis = np.array([stamp for _, stamp in map(Message.timestamp, messages)], np.int64)
-    return pa.array(millis, pa.timestamp("ms", "UTC"), mask=millis < 0)
-
-
-def _keys(messages: Sequence[Any]) -> pa.Array:
-    keys = list(map(Message.key, messages))
-    try:
-        return pa.array(keys, pa.binary()).cast(pa.string())
-    except pa.ArrowInvalid:
-        return pa.array(
-            [key and key.decode(errors="backslashreplace") for key in keys], pa.string()
-        )
-
-
-_FROM_RECORD = {RECORD_TIME: _timestamps, RECORD_KEY: _keys}

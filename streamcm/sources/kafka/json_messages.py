@@ -7,19 +7,19 @@ refuses are narrowed down by halves, and then read one by one.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from confluent_kafka import Message
 
 from streamcm.errors import shown
 from streamcm.sources.columns import column_at
 from streamcm.sources.json_values import Types, parse_line, parse_lines, wider
 from streamcm.sources.kafka.decoded import Fields, Refuse, Rows, format_hint, united, unreadable
+from streamcm.sources.kafka.records import Records
 
 _FEW = 16
 _Sort = tuple[pa.DataType, ...]
@@ -32,8 +32,8 @@ class JsonDecoder:
         self._paths = {name: sorted({(name,), tuple(name.split("."))}) for name in fields.names}
         self._types: Types = {path: pa.null() for paths in self._paths.values() for path in paths}
 
-    def __call__(self, messages: Sequence[Any], refuse: Refuse) -> Iterator[Rows]:
-        values = list(map(Message.value, messages))
+    def __call__(self, records: Records, refuse: Refuse) -> Iterator[Rows]:
+        values = records.values
         parts: list[Rows] = []
         sorts: dict[_Sort, list[tuple[int, bytes]]] = {}
         spans = [range(len(values))]

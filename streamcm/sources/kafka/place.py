@@ -26,6 +26,7 @@ class Place:
         self._last = saved.get(f"{topic} last", -1)
         self._checksum = saved.get(f"{topic} checksum", 0)
         self.is_verified = self._last < start
+        self.error: str | None = None  # why reading could not go on
 
     def __str__(self) -> str:
         return f"partition {self.partition} of {shown(self.topic)}"
@@ -61,7 +62,7 @@ class Place:
             if old.offset() == self._last and _checksum(old) != self._checksum:
                 raise recreated(self.topic, f"{self} has another message at offset {self._last:,}")
         self.is_verified |= bool(messages) and messages[-1].offset() >= self._last
-        if new := messages[first:]:
+        if new := messages[first:] if first else messages:
             self._last, self._checksum = new[-1].offset(), _checksum(new[-1])
             self.next = self._last + 1
         return new

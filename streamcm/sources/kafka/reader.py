@@ -2,38 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from itertools import compress, count, groupby
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from streamcm.errors import InputError
+from streamcm.sources.kafka.place import Place
+from streamcm.sources.kafka.records import Records
 
-FULL_BATCH = 1 << 16
-
-
-@dataclass
-class Fetched:
-    """One partition's messages, and what came after them."""
-
-    messages: list[Any] = field(default_factory=list)
-    end: int | None = None
-    error: KafkaError | None = None
+FULL_BATCH, _FULL_BYTES = 1 << 17, 32 << 20
+# The client's message objects are let go before they leave the cache or wake the garbage
+# collector. Taking a whole batch of them at once is four times slower.
+_AT_ONCE = 512
 
 
 class Reader:
-    def __init__(self, settings: Mapping[str, Any], topic: str) -> None:
-        self.topic = topic
+    def __init__(self, settings: Mapping[str, Any], topic: str, parts: Collection[str]) -> None:
+        self.topic, self._parts = topic, parts
+        self._places: dict[int | None, Place] = {}
         # This client joins no group, and must not pass for the member that does.
         own = {name: value for name, value in settings.items() if name != "group.instance.id"}
         self._client = Consumer(own)
 
-    def start(self, partition: int, offset: int) -> None:
-        self._client.incremental_assign([TopicPartition(self.topic, partition, offset)])
+    def start(self, place: Place) -> None:
+        self._places[place.partition] = place
+        start = TopicPartition(self.topic, place.partition, place.resume_at)
+        self._client.incremental_assign([start])
 
     def stop(self, partition: int) -> None:
+        del self._places[partition]
         self._client.incremental_unassign([TopicPartition(self.topic, partition)])
 
     def known_end(self, partition: int) -> int:
@@ -41,30 +41,41 @@ class Reader:
         place = TopicPartition(self.topic, partition)
         return self._client.get_watermark_offsets(place, cached=True)[1]
 
-    def fetch(self) -> dict[int, Fetched]:
-        """Only what has already arrived, which the client's queue holds to a size in bytes."""
-        events: list[Any] = self._client.consume(FULL_BATCH, 0)
-        fetched: dict[int, Fetched] = {}
-        for partition, group in groupby(events, Message.partition):
-            share = fetched.setdefault(-1 if partition is None else partition, Fetched())
-            if share.error is None:
-                _sort_out(list(group), share)
+    def fetch(self) -> dict[int, Records]:
+        """What has already arrived. Each place moves past what is returned for it."""
+        fetched: dict[int, Records] = defaultdict(lambda: Records(self.topic, self._parts))
+        number = size = 0
+        while number < FULL_BATCH and size < _FULL_BYTES:
+            events = self._client.consume(_AT_ONCE, 0)
+            for partition, run in groupby(events, Message.partition):
+                place = self._places.get(partition)
+                if place is None:
+                    _check_not_fatal(list(run))
+                elif place.error is None:
+                    _sort_out(list(run), place, fetched[place.partition])
+            if len(events) < _AT_ONCE:
+                break
+            number, size = number + len(events), size + sum(map(len, events))
         return fetched
 
     def close(self) -> None:
         self._client.close()
 
 
-def _sort_out(events: list[Any], share: Fetched) -> None:
+def _sort_out(events: list[Any], place: Place, records: Records) -> None:
     """The client goes on past what it cannot read, so nothing after an error may be taken."""
     start = 0
     for at in compress(count(), map(Message.error, events)):
-        share.messages += events[start:at]
+        records.extend(place.unread(events[start:at]))
         start, error = at + 1, events[at].error()
+        if error.code() != KafkaError._PARTITION_EOF:
+            place.error = error.str()
+            return
+        place.reach_end(events[at].offset())
+    records.extend(place.unread(events[start:] if start else events))
+
+
+def _check_not_fatal(events: list[Any]) -> None:
+    for error in filter(None, map(Message.error, events)):
         if error.fatal():
             raise InputError(f"the Kafka client has failed: {error.str()}")
-        if error.code() != KafkaError._PARTITION_EOF:
-            share.error = error
-            return
-        share.end = events[at].offset()
-    share.messages += events[start:] if start else events

@@ -43,7 +43,6 @@ class _Held:
     places: dict[str, Place]
     ends: dict[str, int]
     claimed_at: float
-    is_saved: bool = False
     caught_up: frozenset[str] = frozenset()  # the topics that had no backlog at its last save
 
 
@@ -74,7 +73,7 @@ class Worker:
             was_at_goals, self._is_at_goals = self._is_at_goals, self._reached_goals()
             if self._is_save_due() or (self._is_at_goals and not was_at_goals):
                 self._checkpoint()
-            elif fetched < FULL_BATCH // 8:  # small batches cost more a message
+            elif fetched < FULL_BATCH // 16:  # small batches cost more a message
                 stop.wait(_IDLE_SECONDS)
         if not self._is_done:
             self._checkpoint()
@@ -111,7 +110,7 @@ class Worker:
                     log.warning("%s", gap)
                     part.reject(name, first, gap, None, feed.is_label, tallied=True)
             for reader, _ in self._streams:
-                reader.start(partition, held.places[reader.topic].resume_at)
+                reader.start(held.places[reader.topic])
             self._held[partition] = held
 
     def _release(self, partition: int) -> None:
@@ -126,26 +125,19 @@ class Worker:
         self._retry_at = time.monotonic() + _RETRY_SECONDS
 
     def _read(self, reader: Reader, feed: Feed) -> int:
-        total = 0
-        for partition, fetched in reader.fetch().items():
-            if (held := self._held.get(partition)) is None:
-                continue
-            place = held.places[feed.topic]
-            before = place.next
+        fetched = reader.fetch()
+        for partition, records in fetched.items():
+            held = self._held[partition]
             try:
-                if messages := place.unread(fetched.messages):
-                    feed.add(held.part, messages)
+                if records:
+                    feed.add(held.part, records)
             except (Unavailable, Fenced, StoreError) as error:
                 self._fail(partition, error)
                 continue
-            if fetched.end is not None:
-                place.reach_end(fetched.end)
-            total += len(messages)
-            held.is_saved &= place.next == before
-            if fetched.error is not None:
+            if (place := held.places[feed.topic]).error is not None:
                 self._save(partition)
-                self._fail(partition, f"{place}, offset {place.next:,}: {fetched.error.str()}")
-        return total
+                self._fail(partition, f"{place}, offset {place.next:,}: {place.error}")
+        return sum(map(len, fetched.values()))
 
     def _checkpoint(self) -> None:
         caught_up: dict[str, set[int]] = {}
@@ -182,10 +174,10 @@ class Worker:
 
     def _save(self, partition: int, caught_up: frozenset[str] = frozenset()) -> None:
         held = self._held[partition]
-        if held.is_saved and caught_up <= held.caught_up:
-            return
         places = held.places.values()
         offsets = {name: at for place in places for name, at in place.as_offsets().items()}
+        if offsets == held.part.offsets and caught_up <= held.caught_up:
+            return
         try:
             held.part.save(
                 offsets,
@@ -195,7 +187,7 @@ class Worker:
         except (Fenced, StoreError) as error:
             self._fail(partition, error)
             return
-        held.is_saved, held.caught_up = True, caught_up
+        held.caught_up = caught_up
         self._member.publish([TopicPartition(p.topic, partition, p.next) for p in places])
 
     def _reached_goals(self) -> bool:

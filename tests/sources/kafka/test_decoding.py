@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 import pytest
-from confluent_kafka import Message
 
 from streamcm.sources.kafka.arrow_messages import ArrowDecoder
 from streamcm.sources.kafka.decoded import Fields
 from streamcm.sources.kafka.json_messages import JsonDecoder
+from streamcm.sources.kafka.records import Records
 
 FIELDS = Fields(("id", "out.label"), frozenset({"id", "out.label"}), frozenset({"out.label"}))
 GOOD = b'{"id": 1, "out": {"label": "a"}}'
@@ -43,8 +43,9 @@ POISON = {
 def decoded(decoder, values):
     """The rows of each message, and the reason of each refused one."""
     rows, refused = [], {}
-    messages = [Message(value=value) for value in values]
-    for part in decoder(messages, lambda number, reason, _: refused.update({number: reason})):
+    records = Records("topic")
+    records.values = values
+    for part in decoder(records, lambda number, reason, _: refused.update({number: reason})):
         columns = [column.to_pylist() for column in part.columns.values()]
         rows += zip(part.messages.tolist(), *columns, strict=True)
     return rows, refused
