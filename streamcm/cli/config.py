@@ -12,12 +12,17 @@ import click
 from streamcm.errors import InputError, shown
 
 _SECTIONS = {"kafka": dict, "registry": dict, "alerts": list}
-_PLACE = "streamcm.config"
+_PLACE, _FOLDER = "streamcm.config", "streamcm.config_folder"
 
 
 def section(name: str) -> Any:
     """`[kafka]`, `[registry]` or `[[alerts]]` of the running command's file; empty if absent."""
     return click.get_current_context().meta.get(_PLACE, {}).get(name, _SECTIONS[name]())
+
+
+def beside_config(path: str) -> Path:
+    """A path that the running command's file names, which is relative to that file."""
+    return Path(click.get_current_context().meta[_FOLDER], path)
 
 
 def _load(ctx: click.Context, _: click.Parameter, path: str | None) -> None:
@@ -30,6 +35,7 @@ def _load(ctx: click.Context, _: click.Parameter, path: str | None) -> None:
         raise InputError(f"{path} is not UTF-8 text") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
+    ctx.meta[_FOLDER] = Path(path).parent
     sections = ctx.meta[_PLACE] = {}
     for name, kind in _SECTIONS.items():
         value = document.get(name)
