@@ -16,7 +16,14 @@ if TYPE_CHECKING:
     from streamcm.accumulators.windows import Decay as Decay
     from streamcm.accumulators.windows import Last as Last
     from streamcm.errors import InputError as InputError
+    from streamcm.monitoring.alerts.rules import Ceiling as Ceiling
+    from streamcm.monitoring.alerts.rules import Coverage as Coverage
+    from streamcm.monitoring.alerts.rules import Drop as Drop
+    from streamcm.monitoring.alerts.rules import Floor as Floor
+    from streamcm.monitoring.alerts.rules import MixShift as MixShift
+    from streamcm.monitoring.alerts.rules import Silence as Silence
     from streamcm.monitoring.comparison import compare as compare
+    from streamcm.monitoring.explanation import explain as explain
     from streamcm.monitoring.monitor import Monitor as Monitor
     from streamcm.monitoring.windows import Sliding as Sliding
     from streamcm.monitoring.windows import Tumbling as Tumbling
@@ -28,17 +35,23 @@ if TYPE_CHECKING:
 
 # Each name is imported when first used, so that a small job pays only for what it needs.
 _HOMES = {
+    "Ceiling": "monitoring.alerts.rules",
     "ClassProbabilities": "accumulators.probabilities",
     "ConfusionMatrix": "accumulators.confusion",
+    "Coverage": "monitoring.alerts.rules",
     "Decay": "accumulators.windows",
+    "Drop": "monitoring.alerts.rules",
+    "Floor": "monitoring.alerts.rules",
     "InputError": "errors",
     "Last": "accumulators.windows",
     "LateLabels": "storage.sql.late_labels",
+    "MixShift": "monitoring.alerts.rules",
     "Monitor": "monitoring.monitor",
     "MultilabelMatrix": "accumulators.multilabel",
     "MultilabelSnapshot": "accumulators.multilabel",
     "ScoreHistogram": "accumulators.scores",
     "ScoreSnapshot": "accumulators.scores",
+    "Silence": "monitoring.alerts.rules",
     "Sliding": "monitoring.windows",
     "Snapshot": "accumulators.snapshot",
     "Store": "storage.sql.store",
@@ -46,6 +59,7 @@ _HOMES = {
     "compare": "monitoring.comparison",
     "consume": "sources.kafka.consumer",
     "evaluate": "sources.evaluate",
+    "explain": "monitoring.explanation",
     "load": "storage.states",
 }
 __all__ = list(_HOMES)

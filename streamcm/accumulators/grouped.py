@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.matrix_counts import declared_grades
-from streamcm.accumulators.resampling import resampled_bounds
+from streamcm.accumulators.resampling import resampled_bounds, widened
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
 from streamcm.counting.labels import Label
 from streamcm.counting.pair_cells import class_totals
@@ -21,7 +21,7 @@ from streamcm.metrics.intervals import (
     effective_trials,
     wilson,
 )
-from streamcm.metrics.margins import Array, RaggedMargins, ratio
+from streamcm.metrics.margins import Array, Margins, RaggedMargins, ratio
 from streamcm.metrics.ordinal import ordinal_kappa
 from streamcm.metrics.question import Question
 
@@ -74,7 +74,8 @@ class Matrices:
         if question.average is None and question.metric.share is not None:
             return self._wilson(question, code, z)
         if code == EACH_CLASS:
-            return self._each_against_the_rest().interval(question, 1, z, seed)
+            sums = {name: self._margins_of(sums) for name, sums in self.cells.sums.items()}
+            return binary_matrices(self.events, sums).interval(question, 1, z, seed)
 
         def statistic(cells: Entries) -> Array:
             return Matrices(cells, self._rules, self._labels).answer(question, code)
@@ -83,14 +84,11 @@ class Matrices:
         margins = self.margins
         sparse = self._effective(lambda m: m.tp + m.fn) < FEWEST_EVENTS
         sparse |= self._effective(lambda m: m.fp + m.fn) < FEWEST_ERRORS
+        sparse |= self._effective(lambda m: m.tp) < FEWEST_ERRORS  # hits can be as rare
         sparse &= self.classes == code if question.needs_class else self._averaged
         if sparse.any():
-            value = self.answer(question, code)
-            shifts = [statistic(cells) - value for cells in self._with_unseen(sparse, z)]
-            low, high = (
-                low + np.fmin.reduce([*shifts, 0 * low]),
-                high + np.fmax.reduce([*shifts, 0 * low]),
-            )
+            others = [statistic(cells) for cells in self._with_unseen(sparse, z)]
+            low, high = widened(low, high, self.answer(question, code), others)
         highest = np.inf if question.metric.is_count else 1
         return Bounds(low, high, margins.sum(sparse) > 0).clipped(question.metric.lowest, highest)
 
@@ -151,14 +149,14 @@ class Matrices:
             codes = np.array([self.groups[rest], own, predicted], np.int32)
             yield Entries.joined([self.cells, Entries(codes, None, {WEIGHT: weights})])
 
-    def _each_against_the_rest(self) -> Matrices:
-        """Each class of each group as a binary matrix of its own."""
 
-        def cells_of(margins: RaggedMargins) -> Array:
-            return np.stack([margins.tn, margins.fp, margins.fn, margins.tp], axis=1).ravel()
+def binary_matrices(events: Margins, sums: Mapping[str, Margins]) -> Matrices:
+    """Each class of each group against the rest, as a group of its own."""
 
-        places = np.arange(4 * len(self.groups))
-        sums = {name: cells_of(self._margins_of(sums)) for name, sums in self.cells.sums.items()}
-        codes = np.array([places >> 2, places >> 1 & 1, places & 1], np.int32)
-        binary = Entries(codes, cells_of(self.events), sums)
-        return Matrices(binary[binary.events > 0], ClassRules(), [0, 1])
+    def cells_of(margins: Margins) -> Array:
+        return np.stack([margins.tn, margins.fp, margins.fn, margins.tp], axis=1).ravel()
+
+    places = np.arange(4 * len(events.tp))
+    codes = np.array([places >> 2, places >> 1 & 1, places & 1], np.int32)
+    cells = Entries(codes, cells_of(events), {name: cells_of(s) for name, s in sums.items()})
+    return Matrices(cells[cells.events > 0], ClassRules(), [0, 1])

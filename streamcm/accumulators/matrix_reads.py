@@ -161,8 +161,8 @@ class MatrixReads(MatrixState):
         place = -1 if code < 0 else int(counts.positions(labels)[code])
         if counts.decayed:  # only the events that still weigh something are evidence
             cells = cells[cells.amounts > FADED]
-        cells = cells.at(np.zeros(len(cells), np.int32), *cells.codes)
-        return Matrices(cells, counts.rules, labels).interval(question, place, z, seed).only()
+        matrices = Matrices(cells.as_one_group(), counts.rules, labels)
+        return matrices.interval(question, place, z, seed).only()
 
     def report(self, digits: int = 4) -> str:
         """The matrix, the metrics of each class and of the whole, and what was left out."""

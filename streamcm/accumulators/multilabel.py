@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -14,6 +15,7 @@ from streamcm.accumulators.matrix_reads import class_question, tally_of
 from streamcm.accumulators.multilabel_counts import MultilabelCounts
 from streamcm.counting.labels import Label
 from streamcm.errors import InputError, shown
+from streamcm.metrics.intervals import Interval, normal_quantile
 from streamcm.metrics.margins import Array, one_against_rest
 from streamcm.metrics.multilabel import SetCounts, ask_of_sets
 
@@ -104,6 +106,28 @@ class MultilabelReads(State):
             raise InputError(f"{name} is not about one label, so it takes no label=")
         counts, row = self._counts_and_row(label)
         return counts.answer(question, row).item()
+
+    def interval(
+        self,
+        metric: str,
+        level: float = 0.95,
+        *,
+        label: Any = None,
+        average: str | None = None,
+        beta: float | None = None,
+        seed: int = 0,
+    ) -> Interval:
+        """(low, high): where the metric of all such events lies, with confidence `level`."""
+        from streamcm.accumulators.grouped_sets import LabelSetGroups
+
+        frozen, z = self.snapshot(), normal_quantile(level)
+        if math.isnan(frozen.metric(metric, label, average, beta)) or not frozen.n:
+            return Interval(math.nan, math.nan)
+        row = frozen._counts_and_row(label)[1]
+        with frozen._lock:
+            labels, triples, cells = frozen._counts.contents()
+        groups = LabelSetGroups(cells.as_one_group(), triples, len(labels))
+        return groups.interval(ask_of_sets(metric, average, beta), row, z, seed).only()
 
     def __getitem__(self, label: Any) -> Array:
         """One label's matrix, [[TN, FP], [FN, TP]]."""

@@ -100,6 +100,10 @@ class ClassProbabilities(Accumulator):
         return float(self._part("pairs").amounts.sum())
 
     @property
+    def weighted(self) -> bool:
+        return bool(self._part("pairs").sums)
+
+    @property
     def labels(self) -> list[Label]:
         return list(self._counts.labels)
 

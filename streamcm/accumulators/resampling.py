@@ -38,6 +38,12 @@ def resampled_bounds(
     return np.concatenate(low), np.concatenate(high)
 
 
+def widened(low: Array, high: Array, value: Array, others: list[Array]) -> tuple[Array, Array]:
+    """Bounds that also allow for the values that a few unseen events would have given."""
+    shifts = [np.zeros_like(low), *(other - value for other in others)]
+    return low + np.fmin.reduce(shifts), high + np.fmax.reduce(shifts)
+
+
 def _parts(cells: Entries) -> Iterator[Entries]:
     """Runs of whole groups, each counted from 0. A large group comes alone."""
     edges = np.append(run_starts(cells.codes[0]), len(cells))

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from streamcm.accumulators.base import State, check_mergeable
+from streamcm.accumulators.matrix_counts import FADED
 from streamcm.accumulators.matrix_reads import Normalize, tally_of
 from streamcm.accumulators.metric_methods import Average, MetricMethods
 from streamcm.accumulators.score_classes import TwoClasses, positive_of, two_classes
@@ -18,6 +19,7 @@ from streamcm.counting.entries import Entries
 from streamcm.counting.labels import Label
 from streamcm.errors import InputError
 from streamcm.metrics import curves, score_catalog
+from streamcm.metrics.intervals import Interval, normal_quantile
 from streamcm.metrics.margins import Array
 from streamcm.metrics.question import ask
 from streamcm.metrics.score_catalog import SCORE_METRICS
@@ -189,6 +191,22 @@ class ScoreReads(MetricMethods, State):
         classes, cells, _ = self._present()
         sweep = Sweep(one_group(self._counts.bins, cells))
         return best_threshold(sweep, classes, metric, costs, at_least, at_most, budget)
+
+    def interval(
+        self, metric: str, level: float = 0.95, *, seed: int = 0, **options: Any
+    ) -> Interval:
+        """(low, high): where the metric of all such events lies, with confidence `level`."""
+        from streamcm.accumulators.grouped_scores import Histograms
+
+        frozen, z = self.snapshot(), normal_quantile(level)
+        value = frozen.metric(metric, **options)
+        if metric not in SCORE_METRICS:
+            return frozen._matrix(metric).interval(metric, level, seed=seed, **options)
+        if math.isnan(value):
+            return Interval(math.nan, math.nan)
+        cells = frozen._present()[1]
+        histograms = Histograms(cells[cells.amounts > FADED].as_one_group(), self._counts.bins)
+        return histograms.interval(metric, z, seed).only()
 
     def to_numpy(self, normalize: Normalize = None, zero_division: float = math.nan) -> Array:
         """The confusion matrix at `threshold`."""

@@ -12,7 +12,7 @@ from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.score_classes import TwoClasses
 from streamcm.accumulators.snapshot import Snapshot
 from streamcm.counting.bins import Bins
-from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
+from streamcm.counting.entries import Entries
 from streamcm.counting.labels import as_label, listed
 from streamcm.counting.numbers import as_number
 from streamcm.errors import InputError, shown
@@ -70,8 +70,7 @@ def matrix_at(bins: Bins, classes: TwoClasses, cells: Entries, threshold: Any) -
         used = above if above - asked < asked - below else below
         code = bins.code(used)
     counts = MatrixCounts(classes.rules)
-    pairs = cells.at(cells.codes[0], cells.codes[1] >= code)
-    pairs.sums = {name: s for name, s in pairs.sums.items() if name in (WEIGHT, SQUARED_WEIGHT)}
+    pairs = cells.at(cells.codes[0], cells.codes[1] >= code).with_weights_only()
     counts.ledger.add(counts.recoded([classes.negative, classes.positive], pairs))
     matrix: ThresholdSnapshot = ThresholdSnapshot._around(counts)
     matrix._asked, matrix._used = asked, used

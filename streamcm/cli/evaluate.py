@@ -10,7 +10,8 @@ from typing import Any
 
 import click
 
-from streamcm.cli.options import counting_flags, option, take_settings
+from streamcm.cli.config import config_option
+from streamcm.cli.options import counting_flags, join_flags, option, take_join, take_settings
 from streamcm.cli.output import Output, check_folder, check_not_an_input, output_flags
 from streamcm.errors import InputError, import_extra, shown
 from streamcm.monitoring.monitor import Monitor
@@ -21,12 +22,16 @@ from streamcm.sources.files import FORMATS
 @click.command("evaluate")
 @click.argument("files", nargs=-1)
 @counting_flags
+@option("--truth", metavar="FILE", multiple=True, help="Labels, to join to the rows by --id.")
+@join_flags
 @output_flags
 @option("--save", metavar="FILE", help="Save the counts, for merge and report.")
 @click.option("--input-format", type=click.Choice(FORMATS), help="If the name does not say.")
 @option("--scheduler", metavar="ADDRESS", help="Count on this Dask cluster.")
+@config_option
 def command(
     files: tuple[str, ...],
+    truth: tuple[str, ...],
     save: str | None,
     input_format: str | None,
     scheduler: str | None,
@@ -36,16 +41,26 @@ def command(
 
     CSV, JSON Lines, Parquet and Arrow files are read, compressed or not.
     """
-    settings = take_settings(given)
+    settings, join = take_settings(given), take_join(given)
+    if join and not truth:
+        raise InputError(f"--{next(iter(join)).replace('_', '-')} belongs to --truth FILE")
     output = Output(**given)
     check_folder(save)
-    check_not_an_input(files, save, output.output)
-    output.results(Monitor(**settings))  # a mistyped metric should not cost a whole run
+    check_not_an_input(files + truth, save, output.output, output.html)
+    if settings["threshold"] is not None and not save and output.needs_no_curves:
+        settings["curves"] = False
+    output.check(Monitor(**settings))  # a mistyped metric should not cost a whole run
     if not files and sys.stdin.isatty():
         raise InputError("name the files to read, or pipe predictions to standard input")
     with _cluster(scheduler) as executor, _progress_bar() as progress:
         monitor = evaluate(
-            files or "-", executor=executor, format=input_format, progress=progress, **settings
+            files or "-",
+            truth=truth or None,
+            executor=executor,
+            format=input_format,
+            progress=progress,
+            **settings,
+            **join,
         )
     table = output.results(monitor)
     if save:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from streamcm.cli.options import option, pair, switch
+from streamcm.cli.options import option, slice_filter, switch
 from streamcm.counting.labels import Spelling
 from streamcm.display.explanation import explanation_json, explanation_text
 from streamcm.errors import InputError, shown
@@ -41,9 +41,6 @@ def command(state: str, other: str | None, **given: Any) -> None:
         raise InputError("give two states, or one with --at, or with --before and --after")
     if given["no_slices"] and given["by"]:
         raise InputError("--no-slices contradicts --by")
-    where: dict[str, list[Spelling]] = {}
-    for name, value in (pair(text, "--where", "COL=VALUE") for text in given["where"]):
-        where.setdefault(name, []).append(Spelling(value.strip()))
     states: list[Any] = [load(path) for path in (state, other) if path is not None]
     found = explain(
         *states,
@@ -52,7 +49,7 @@ def command(state: str, other: str | None, **given: Any) -> None:
         metric=given["metric"],
         costs=dict(map(_cost, given["cost"])) or None,
         by=() if given["no_slices"] else given["by"] or None,
-        where=where,
+        where=slice_filter(given["where"]),
     )
     if given["format"] == "json":
         click.echo(explanation_json(found, given["top"]))

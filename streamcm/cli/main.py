@@ -11,7 +11,7 @@ import click
 from streamcm.errors import InputError, MissingExtraError
 
 # Each is the `command` of the module with its name.
-_COMMANDS = ("demo", "evaluate", "merge", "report", "consume", "rejected")
+_COMMANDS = ("demo", "evaluate", "merge", "report", "explain", "consume", "rejected")
 
 
 class BadInput(click.ClickException):

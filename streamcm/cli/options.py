@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
@@ -50,6 +50,9 @@ counting_flags = flags(
         default="probability",
         help="Whether scores are probabilities or any real number.",
     ),
+    switch("--no-curves", help="Keep only the matrix at --threshold: smaller, but without AUC."),
+    switch("--multilabel", help="Truth and predictions are lists of labels."),
+    option("--separator", metavar="TEXT", help="They are text, with this between the labels."),
     option("--weight", metavar="COL", help="Each event's weight."),
     option("--positive", metavar="LABEL", help="The class that binary metrics are about."),
     option("--labels", metavar="A,B,...", help="The classes, in order. Others are tallied."),
@@ -64,6 +67,14 @@ counting_flags = flags(
     switch("--skip-bad-rows", help="Tally malformed rows instead of stopping."),
 )
 
+join_flags = flags(
+    option("--id", metavar="COL", help="What a label and its prediction share."),
+    option("--truth-time", metavar="COL", help="Of two labels, the later by this column wins."),
+    option("--model", metavar="COL", help="Lets several models score one id."),
+    option("--default-label", metavar="LABEL", help="The class of what gets no label in time."),
+    option("--default-after", metavar="LENGTH", help="How long that time is."),
+)
+
 _AS_THEY_ARE = (
     *("true", "pred", "score", "threshold", "scale", "weight", "by", "time"),
     *("input_tz", "time_format", "keep", "max_slices"),
@@ -75,17 +86,34 @@ def take_settings(given: dict[str, Any]) -> dict[str, Any]:
     settings = {name: given.pop(name) for name in _AS_THEY_ARE}
     if (settings["pred"] is None) == (settings["score"] is None):
         raise InputError("name the predictions with --pred or their scores with --score: just one")
-    positive, labels = given.pop("positive"), given.pop("labels")
+    positive, labels, multilabel = (given.pop(n) for n in ("positive", "labels", "multilabel"))
     window = take_window(given, "UTC")
     if (window is None) != (settings["time"] is None):
         raise InputError("--time and --window go together: a column of times, and a length")
     return settings | {
         "window": window,
+        "curves": not given.pop("no_curves"),
+        "multilabel": given.pop("separator") or multilabel,
         "positive": None if positive is None else _label(positive),
         "labels": None if labels is None else [_label(v) for v in next(csv.reader([labels]))],
         "ignore": [_label(value) for value in given.pop("ignore")],
         "bad_rows": "skip" if given.pop("skip_bad_rows") else "raise",
     }
+
+
+def take_join(given: dict[str, Any]) -> dict[str, Any]:
+    """Remove the join's flags from `given`, and return those that were set."""
+    join = {name: given.pop(name) for name in ("id", "truth_time", "model", "default_after")}
+    default = given.pop("default_label")
+    join["default_label"] = None if default is None else _label(default)
+    return {name: value for name, value in join.items() if value is not None}
+
+
+def slice_filter(conditions: Iterable[str]) -> dict[str, list[Spelling]]:
+    where: dict[str, list[Spelling]] = {}
+    for name, value in (pair(text, "--where", "COL=VALUE") for text in conditions):
+        where.setdefault(name, []).append(Spelling(value.strip()))
+    return where
 
 
 def take_window(given: dict[str, Any], usual_tz: str) -> Window | None:

@@ -11,95 +11,177 @@ from typing import Any
 import click
 import pyarrow as pa
 
+from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.atomic import replacing
+from streamcm.cli import checks
 from streamcm.cli.options import flags, option, switch
 from streamcm.display import tables
 from streamcm.display.figures import check_plot_path, save_figure
+from streamcm.display.summary import join_lines
 from streamcm.display.text import visible
 from streamcm.errors import InputError, shown
+from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.single_state import single_state_results
 
-_FORMATS = ("table", "json", "csv", "parquet")
+FORMATS = ("table", "json", "csv", "parquet")
 _MOST_CLASSES_IN_JSON = 100
 
 output_flags = flags(
     option("--metric", "metrics", metavar="NAME", multiple=True, help="Such as macro_f1."),
+    option("--interval", metavar="LEVEL", type=float, help="Add intervals, such as at 0.95."),
     switch("--per-class", help="A row for each class."),
     switch("--cumulative", help="Running totals, up to each window's end."),
-    click.option("--format", type=click.Choice(_FORMATS, case_sensitive=False), help="Of results."),
+    click.option("--format", type=click.Choice(FORMATS, case_sensitive=False), help="Of results."),
     option("--output", "-o", metavar="FILE", help="Write the results here."),
     option("--plot", metavar="FILE", help="Draw the metrics by window and slice, or the matrix."),
     option("--heatmap", metavar="FILE", help="Draw the matrix."),
+    option("--html", metavar="FILE", help="Write a report that opens offline."),
+    checks.limit_flags,
+    checks.budget_flag,
 )
 
 
 @dataclass
 class Output:
     metrics: tuple[str, ...]
+    interval: float | None
     per_class: bool
     cumulative: bool
     format: str | None
     output: str | None
     plot: str | None
     heatmap: str | None
+    html: str | None
+    fail_under: tuple[str, ...]
+    fail_over: tuple[str, ...]
+    false_alarm_every: float
 
     def __post_init__(self) -> None:
         suffix = Path(self.output or "").suffix.lower()[1:]
-        self.format = self.format or (suffix if suffix in _FORMATS else "table")
+        self.format = self.format or (suffix if suffix in FORMATS else "table")
         if self.format == "parquet" and self.output is None and sys.stdout.isatty():
             raise InputError("Parquet is not for a terminal: give --output FILE")
         check_folder(self.output)
+        check_folder(self.html)
         for picture in filter(None, (self.plot, self.heatmap)):
             check_plot_path(picture)
+        self.limits = checks.limits_from(self.fail_under, self.fail_over)
+        self.rules = checks.configured_rules()
+
+    @property
+    def needs_no_curves(self) -> bool:
+        asked = {*self.metrics, *(limit.metric for limit in self.limits)}
+        return bool(self.metrics) and not (asked & SCORE_METRICS.keys() or self.html or self.rules)
+
+    def check(self, empty: Monitor) -> None:
+        """Ask an empty monitor everything, so that a mistyped name does not cost a whole run."""
+        self.results(empty)
+        self._breaches(empty, {})
+        self._incidents(empty, {})
 
     def results(self, state: Any, **query: Any) -> pa.Table:
-        metrics = self.metrics or None
-        if isinstance(state, Monitor):
-            return state.results(
-                metrics, per_class=self.per_class, cumulative=self.cumulative, **query
-            )
-        if query or self.cumulative:
-            raise InputError(f"this is a {type(state).__name__}, which has no windows or slices")
-        return single_state_results(state, metrics, self.per_class)
+        return self._table(state, self.metrics or None, self.interval, query)
 
     def show(self, state: Any, table: pa.Table, **query: Any) -> None:
-        def snapshot() -> Any:
-            chosen = {name: query[name] for name in ("start", "end", "where") if name in query}
-            return state.snapshot(**chosen)
+        """Write everything that was asked for. Exits with 1 if a limit or an alert says so."""
+        failures, incidents = self._breaches(state, query), self._incidents(state, query)
+        self._draw(state, table, query)
+        if self.html:
+            from streamcm.display.html_report import html_report
 
-        tally, is_one_row = state.tally, table.column_names[0] == "n"
-        if self.plot and not is_one_row:
+            page = html_report(state, metrics=self.metrics or None, incidents=incidents, **query)
+            write(page, self.html)
+        write(self._formatted(state, table, incidents, query), self.output)
+
+        tally = state.tally
+        notes = join_lines(state) if getattr(state, "label_tally", None) else []
+        if not notes and (tally["counted"] != tally["received"] or not tally["counted"]):
+            notes = [tables.tally_line(tally)]
+        if incidents is not None:
+            from streamcm.display.alerts import alerts_text
+
+            notes += alerts_text(incidents).splitlines()
+            if firing := incidents["resolved_at"].null_count:
+                failures.append(f"{firing:,} of the alerts {'is' if firing == 1 else 'are'} firing")
+        for note in notes:
+            click.echo(visible(note), err=True)
+        checks.fail_if_any(failures)
+
+    def _table(self, state: Any, metrics: Any, level: float | None, query: Any) -> pa.Table:
+        if isinstance(state, Monitor):
+            options: Any = {"per_class": self.per_class, "cumulative": self.cumulative}
+            return state.results(metrics, interval=level, **options, **query)
+        if query or self.cumulative or self.rules:
+            raise InputError(f"this is a {type(state).__name__}, which has no windows or slices")
+        return single_state_results(state, metrics, self.per_class, level)
+
+    def _breaches(self, state: Any, query: dict[str, Any]) -> list[str]:
+        if not self.limits:
+            return []
+        table = self._table(state, [limit.metric for limit in self.limits], None, query)
+        return list(checks.breaches(table, self.limits))
+
+    def _incidents(self, state: Any, query: dict[str, Any]) -> pa.Table | None:
+        if not self.rules:
+            return None
+        slices = {name: query[name] for name in ("by", "where") if name in query}
+        return state.alerts(self.rules, false_alarm_every=self.false_alarm_every, **slices)
+
+    def _draw(self, state: Any, table: pa.Table, query: dict[str, Any]) -> None:
+        if self.plot and not _is_one_row(table):
             from streamcm.display.timeline import results_timeline
 
             save_figure(lambda figure: results_timeline(table, figure=figure), self.plot)
-        for path in filter(None, (is_one_row and self.plot, self.heatmap)):
-            save_figure(lambda figure: snapshot().plot(figure=figure), path)
+        elif self.plot:
+            frozen = _snapshot(state, query)
+            if hasattr(frozen, "roc_curve") and frozen.threshold is None:
+                save_figure(lambda figure: frozen.plot(figure=figure), self.plot)
+            else:
+                _draw_matrix(frozen, self.plot)
+        if self.heatmap:
+            _draw_matrix(_snapshot(state, query), self.heatmap)
 
+    def _formatted(
+        self, state: Any, table: pa.Table, incidents: pa.Table | None, query: dict[str, Any]
+    ) -> str | bytes:
         if self.format == "parquet":
             sink = pa.BufferOutputStream()
             tables.write_parquet(table, sink)
-            self._write(sink.getvalue().to_pybytes())
-        elif self.format == "json":
-            self._write(tables.as_json(table, tally, **(_matrix(snapshot()) if is_one_row else {})))
-        elif self.format == "csv":
-            self._write(tables.as_csv(table))
-        else:
-            is_report = is_one_row and not self.metrics
-            self._write(snapshot().report() if is_report else tables.as_text(table))
-        if tally["counted"] != tally["received"] or not tally["counted"]:
-            click.echo(tables.tally_line(tally), err=True)
+            return bytes(sink.getvalue())
+        if self.format == "csv":
+            return tables.as_csv(table)
+        if self.format == "table":
+            if not _is_one_row(table) or self.metrics or self.interval:
+                return tables.as_text(table)
+            frozen = _snapshot(state, query)
+            parts = dict.fromkeys(
+                [_matrix_of(frozen), frozen] if hasattr(frozen, "roc_curve") else [frozen]
+            )
+            return "\n\n".join(part.report() for part in parts if part is not None)
+        more: dict[str, Any] = {}
+        matrix = _matrix_of(_snapshot(state, query)) if _is_one_row(table) else None
+        if matrix is not None and len(matrix.labels) <= _MOST_CLASSES_IN_JSON:
+            more |= {"labels": matrix.labels, "matrix": matrix.to_numpy().tolist()}
+        if getattr(state, "label_tally", None):
+            more |= {"label_tally": state.label_tally, "join_tally": state.join_tally}
+        if incidents is not None:
+            from streamcm.display.alerts import alert_records
 
-    def _write(self, results: str | bytes) -> None:
-        if isinstance(results, str):
-            if self.output is None and sys.stdout.isatty():
-                results = "\n".join(map(visible, results.splitlines()))
-            results = f"{results}\n".encode()
-        if self.output is None:
-            click.echo(results, nl=False)
-        else:
-            with replacing(self.output) as file:
-                file.write(results)
+            more["alerts"] = alert_records(incidents)
+        return tables.as_json(table, state.tally, **more)
+
+
+def write(results: str | bytes, path: str | None) -> None:
+    if isinstance(results, str):
+        if path is None and sys.stdout.isatty():
+            results = "\n".join(map(visible, results.splitlines()))
+        results = f"{results}\n".encode()
+    if path is None:
+        click.echo(results, nl=False)
+    else:
+        with replacing(path) as file:
+            file.write(results)
 
 
 def check_folder(path: str | None) -> None:
@@ -117,7 +199,26 @@ def check_not_an_input(inputs: tuple[str, ...], *outputs: str | None) -> None:
             raise InputError(f"{shown(output, 300)} is an input, and would be overwritten")
 
 
-def _matrix(snapshot: Any) -> dict[str, Any]:
-    if len(snapshot.labels) > _MOST_CLASSES_IN_JSON:
-        return {}
-    return {"labels": snapshot.labels, "matrix": snapshot.to_numpy().tolist()}
+def _is_one_row(table: pa.Table) -> bool:
+    return bool(table.column_names[0] == "n")
+
+
+def _snapshot(state: Any, query: dict[str, Any]) -> Any:
+    return state.snapshot(
+        **{name: query[name] for name in ("start", "end", "where") if name in query}
+    )
+
+
+def _matrix_of(frozen: Any) -> MatrixReads | None:
+    if isinstance(frozen, MatrixReads):
+        return frozen
+    if getattr(frozen, "threshold", None) is not None:
+        return frozen.at(frozen.threshold)  # type: ignore[no-any-return]
+    return frozen.predictions() if hasattr(frozen, "predictions") else None
+
+
+def _draw_matrix(frozen: Any, path: str) -> None:
+    matrix = _matrix_of(frozen)
+    if matrix is None:
+        raise InputError("a heatmap needs one predicted class an event: --pred, or a --threshold")
+    save_figure(lambda figure: matrix.plot(figure=figure), path)

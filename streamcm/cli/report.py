@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from streamcm.cli.options import option, pair, switch, take_window, window_flags
+from streamcm.cli.config import config_option
+from streamcm.cli.options import option, slice_filter, switch, take_window, window_flags
 from streamcm.cli.output import Output, check_not_an_input, output_flags
-from streamcm.counting.labels import Spelling
 from streamcm.errors import InputError
 from streamcm.monitoring.monitor import Monitor
 from streamcm.storage.states import load
@@ -24,6 +24,7 @@ from streamcm.storage.states import load
 @option("--end", metavar="TIME", help="Up to just before this time.")
 @option("--where", metavar="COL=VALUE", multiple=True, help="Only these slices. Repeatable.")
 @output_flags
+@config_option
 def command(state: str, **given: Any) -> None:
     """Show a saved state's metrics, rolled up or cut into coarser windows."""
     loaded = load(state)
@@ -35,10 +36,7 @@ def command(state: str, **given: Any) -> None:
 
 
 def _take_query(given: dict[str, Any], usual_tz: str) -> dict[str, Any]:
-    where: dict[str, list[Spelling]] = {}
-    for condition in given.pop("where"):
-        name, value = pair(condition, "--where", "COL=VALUE")
-        where.setdefault(name, []).append(Spelling(value.strip()))
+    where = slice_filter(given.pop("where"))
     asked = {name: given.pop(name) for name in ("by", "start", "end")}
     asked |= {"where": where, "window": take_window(given, usual_tz)}
     query = {name: value for name, value in asked.items() if value}

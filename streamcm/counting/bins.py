@@ -63,7 +63,7 @@ class Bins:
 
     def code(self, score: float) -> int:
         """The bin of a checked score, or MISSING for NaN."""
-        return bisect_right(self._edge_list, score) - 1 if score == score else MISSING
+        return bisect_right(self.edge_list, score) - 1 if score == score else MISSING
 
     def codes(self, scores: Array, out: Array) -> None:
         """As `code`, for float64 scores, into `out`. One out of range is MISSING too."""
@@ -95,7 +95,7 @@ class Bins:
         return guide_to(self.edges, self.low, self.high, EXACT_LOGITS if self.is_logit else 1)
 
     @cached_property
-    def _edge_list(self) -> list[float]:
+    def edge_list(self) -> list[float]:
         return self.edges.tolist()  # type: ignore[no-any-return]
 
 

@@ -81,6 +81,13 @@ class Entries:
         sums[SQUARED_WEIGHT] *= factor
         return replace(self, sums=sums)
 
+    def as_one_group(self) -> Entries:
+        return self.at(np.zeros(len(self), np.int32), *self.codes)
+
+    def with_weights_only(self) -> Entries:
+        names = self.sums.keys() & {WEIGHT, SQUARED_WEIGHT}
+        return replace(self, sums={name: self.sums[name] for name in names})
+
     def negated(self) -> Entries:
         return Entries(self.codes, -self.events, {name: -s for name, s in self.sums.items()})
 

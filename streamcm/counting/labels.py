@@ -75,8 +75,9 @@ def as_label(value: Any) -> Label | None:
         if isinstance(value, bytes):
             return _checked_text(value.decode(errors="surrogateescape"))
         if not isinstance(value, Number) or isinstance(value, complex):
+            hint = ". For sets of labels there is multilabel" * isinstance(value, list | set)
             raise InputError(
-                f"{shown(value)} cannot be a class: use a whole number, a boolean or text"
+                f"{shown(value)} cannot be a class: use a whole number, a boolean or text{hint}"
             )
     number: Any = value
     if not _LOWEST <= number <= _HIGHEST:

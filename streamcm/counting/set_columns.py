@@ -159,3 +159,23 @@ _NOT_INDICATORS = (
     "a two-dimensional array must hold 0 or 1 for each label. Compare scores with a threshold "
     "first; if its rows list labels, pass its tolist()"
 )
+
+
+def split_sets(column: Column, separator: str) -> Column:
+    """Texts such as "cat|sofa" as lists. An empty text is an empty list."""
+    if not is_arrow(column):
+        texts = [plain(value) for value in column]
+        return [_split(text, separator) if isinstance(text, str) else text for text in texts]
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if column.type.num_fields:  # lists already
+        return column
+    texts = pc.utf8_trim(column.cast(pa.large_string()), f" {separator}")
+    lists = pc.split_pattern(texts, separator)
+    return pc.if_else(pc.equal(texts, ""), pa.scalar([], lists.type), lists)
+
+
+def _split(text: str, separator: str) -> list[str]:
+    text = text.strip(f" {separator}")
+    return text.split(separator) if text else []

@@ -31,6 +31,8 @@ def spelled(column: pa.ChunkedArray, spell: Callable[[Any], str]) -> list[str]:
     array = as_one_array(column)
     if pa.types.is_floating(array.type):
         return list(map(spell, array.to_pylist()))
+    if pa.types.is_map(array.type):
+        return [spell(dict(pairs)) for pairs in array.to_pylist()]
     if not pa.types.is_timestamp(array.type):
         values = array.to_pylist()
         texts = {value: spell(value) for value in set(values)}
@@ -46,3 +48,10 @@ def key_count(table: pa.Table) -> int:
     """How many columns say what a row is about: its window, slice and class."""
     names: list[str] = table.column_names
     return names.index("n") if "n" in names else 0
+
+
+def metric_columns(table: pa.Table) -> list[str]:
+    """The columns that hold metrics, as opposed to keys, sizes, bounds and waiting labels."""
+    others = ("total_weight", "sparse", "unlabelled", "unlabelled_by_class", "final")
+    names = table.column_names[key_count(table) + 1 :]
+    return [name for name in names if name not in others and not name.endswith(("_low", "_high"))]

@@ -19,14 +19,19 @@ _UNIT = (-0.02, 1.02)
 
 
 def plot_curve(
-    scores: ScoreReads, kind: str, ax: Any = None, label: Any = None, **style: Any
+    scores: ScoreReads,
+    kind: str,
+    ax: Any = None,
+    label: Any = None,
+    figure: Any = None,
+    **style: Any,
 ) -> Any:
     """Curves drawn on the same axes share a legend, where `label` names each."""
     if not isinstance(kind, str) or kind not in _KINDS:
         raise InputError(f"kind must be one of {', '.join(map(repr, _KINDS))}, not {shown(kind)}")
     draw, title, metric, x_name, y_name = _KINDS[kind]
     if ax is None:
-        ax = sized_figure(None, 5.2, 4.8).subplots()
+        ax = sized_figure(figure, 5.2, 4.8).subplots()
     name = "" if label is None else f"{clipped(value_text(label), LONGEST_NAME)}: "
     draw(scores, ax, {**style, "label": f" {name}{metric} {metric_text(scores.metric(metric))}"})
     positive = clipped(value_text(scores.positive), LONGEST_NAME)

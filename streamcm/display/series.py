@@ -13,7 +13,7 @@ from streamcm.display.columns import spelled
 from streamcm.display.text import clipped, value_text
 from streamcm.errors import InputError
 from streamcm.metrics.margins import Array, ratio
-from streamcm.metrics.question import ask
+from streamcm.metrics.names import higher_is_better
 
 # A stretch with no events sets strays apart if it dwarfs the windows and the data before it,
 # and either little lies beyond it or it is longer than any model's life.
@@ -41,7 +41,7 @@ def slices_of(table: pa.Table, columns: Sequence[str]) -> tuple[list[str], Array
 def goodness(metric: str, values: Array) -> Array:
     """The values, negated where lower is better."""
     try:
-        return values if ask(metric).metric.higher_is_better else -values
+        return values if higher_is_better(metric) else -values
     except InputError:  # a column such as n
         return values
 

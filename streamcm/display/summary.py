@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamcm.display.text import (
     amount_text,
@@ -60,17 +60,29 @@ def confused_pairs(frozen: MatrixReads, most: int) -> Listing:
     return Listing("Most confused", header, rows, names=2)
 
 
-def tally_line(tally: Mapping[str, int]) -> str:
+def tally_line(tally: Mapping[str, int], noun: str = "event") -> str:
     """One sentence that accounts for every event received."""
     reasons = [
         f"{number:,} {visible(reason).replace('_', ' ')}"
         for reason, number in tally.items()
         if number and reason not in ("received", "counted")
     ]
-    received = counted(tally["received"], "event")
+    received = counted(tally["received"], noun)
     if not reasons:
         return f"Counted {received}, with none left out."
     return f"Counted {tally['counted']:,} of {received}; left out: {', '.join(reasons)}."
+
+
+def join_lines(monitor: Any) -> list[str]:
+    """What became of the predictions and labels of a join."""
+    lines = [tally_line(monitor.tally, "prediction"), tally_line(monitor.label_tally, "label")]
+    for row in monitor.results([], by=[], window=None).to_pylist():
+        if pairs := row.get("unlabelled_by_class"):
+            largest = sorted(pairs, key=lambda pair: -pair[1])[:10]
+            classes = (f"{clipped(value_text(c), LONGEST_NAME)}: {n:,}" for c, n in largest)
+            lines.append(f"Still unlabelled, by predicted class: {', '.join(classes)}.")
+    others = [f"{n:,} {name.replace('_', ' ')}" for name, n in monitor.join_tally.items()]
+    return lines + [f"Predictions {', '.join(others)}."] * bool(others)
 
 
 def left_out(frozen: MatrixReads) -> str:

@@ -64,7 +64,13 @@ def _key_text(value: Any) -> str:
     return clipped(value_text(value), _LONGEST_CELL)
 
 
+def _pairs_text(counts: Mapping[Any, int]) -> str:
+    return ", ".join(f"{label}: {count}" for label, count in counts.items())
+
+
 def _measure_text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return _key_text(_pairs_text(value)) if value else ""
     if isinstance(value, float):
         return metric_text(value)
     if isinstance(value, int) and not isinstance(value, bool):
@@ -86,6 +92,8 @@ def _json_value(value: Any) -> str:
 
 
 def _csv_value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        value = _pairs_text(value)
     if isinstance(value, float):
         return "" if math.isnan(value) else repr(value)
     if not isinstance(value, str):

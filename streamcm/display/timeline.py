@@ -13,7 +13,7 @@ from streamcm.counting.durations import DAY
 from streamcm.counting.labels import listed
 from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, zone_rules
 from streamcm.display import series
-from streamcm.display.columns import iso_time, key_count
+from streamcm.display.columns import iso_time, key_count, metric_columns
 from streamcm.display.figures import LITERAL, plotting, sized_figure
 from streamcm.display.text import amount_text, clipped, counted, metric_text, visible
 from streamcm.errors import InputError, shown
@@ -201,5 +201,4 @@ def results_timeline(table: pa.Table, axes: Any = None, figure: Any = None) -> A
     """Every metric of a table of results, by all its slices."""
     names, keys = table.column_names, key_count(table)
     slices = [name for name in names[:keys] if name not in ("window_start", "window_end", "label")]
-    metrics = [name for name in names[keys + 1 :] if name != "total_weight"]
-    return timeline(table, metrics, slices, axes=axes, figure=figure)
+    return timeline(table, metric_columns(table), slices, axes=axes, figure=figure)

@@ -30,10 +30,10 @@ class Activity:
         np.add.at(self.events, entries.codes[PANE], entries.events)
         self.changed_at[entries.codes[PANE]] = self.revision
 
-    def fold(self, codes: Array) -> None:
+    def fold(self, codes: Array, panes: int) -> None:
         """Move each pane to a new code. Code 0, which gathers those that expire, has changed."""
         self.reserve(len(codes))
-        events, changed_at = np.zeros((2, len(codes) + 1), np.int64)
+        events, changed_at = np.zeros((2, panes), np.int64)
         np.add.at(events, codes, self.events[: len(codes)])
         changed_at[codes] = self.changed_at[: len(codes)]
         self.revision += 1

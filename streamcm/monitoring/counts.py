@@ -20,11 +20,12 @@ from streamcm.counting.vocabulary import Vocabulary
 from streamcm.errors import InputError
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.activity import Activity
+from streamcm.monitoring.baseline_panes import folded
+from streamcm.monitoring.join_status import LabelStatus
 from streamcm.monitoring.label_outcomes import LabelOutcomes
 from streamcm.monitoring.outcomes import Outcomes
 from streamcm.monitoring.panes import Panes
 from streamcm.monitoring.rows import COLUMN, NO_TIME, PANE, ROW, SLICE, Rows, place_of
-from streamcm.monitoring.score_outcomes import ScoreOutcomes
 from streamcm.monitoring.settings import Settings
 from streamcm.monitoring.slices import Slices
 
@@ -42,6 +43,19 @@ class Export:
     cells: FrozenCells
     left_out: Counter[str]
     events: int
+    label_status: LabelStatus | None
+
+
+def outcomes_for(settings: Settings) -> Outcomes:
+    if settings.score is not None:
+        from streamcm.monitoring.score_outcomes import ScoreOutcomes
+
+        return ScoreOutcomes(settings)
+    if settings.multilabel:
+        from streamcm.monitoring.set_outcomes import SetOutcomes
+
+        return SetOutcomes(settings)
+    return LabelOutcomes(settings)
 
 
 class MonitorCounts:
@@ -51,10 +65,11 @@ class MonitorCounts:
         self.settings = settings
         self.panes = Panes(settings.window)
         self.slices = Slices(settings.by, settings.max_slices, settings.bad_rows == "skip")
-        self.outcomes: Outcomes = (LabelOutcomes if settings.pred else ScoreOutcomes)(settings)
+        self.outcomes = outcomes_for(settings)
         self.cells = Cells(1, 1, 1, 1)
         self.left_out: Counter[str] = Counter()
         self.events = 0  # in the cells, unlabelled ones included
+        self.label_status: LabelStatus | None = None  # where labels were joined by id
         self._activity: Activity | None = None
 
     def add(self, columns: Mapping[str, Column], untyped: Collection[str] = ()) -> None:
@@ -68,7 +83,7 @@ class MonitorCounts:
             self.slices.encode(rows)
             self.outcomes.encode(rows)
             self._encode_weights(rows)
-            entries, left_out = Entries(rows.codes, None, rows.sums), rows.left_out()
+            left_out, entries = rows.left_out(), self.outcomes.cells_of(rows)
             if left_out.total() and self._lengths() != lengths:
                 entries = self._without_unused_values(entries.counted(), lengths)
         self.add_entries(entries, size - left_out.total())
@@ -79,13 +94,13 @@ class MonitorCounts:
         self.cells.add(entries)
         self.events += events
         if self._activity is not None:
-            self._activity.note(entries)
+            self._activity.note(self.outcomes.events_in(entries))
 
     def activity(self) -> Activity:
         if self._activity is None:
             self._activity = Activity()
             for part in self.cells.frozen().chunks():
-                self._activity.note(part)
+                self._activity.note(self.outcomes.events_in(part))
         self._activity.reserve(len(self.panes))
         return self._activity
 
@@ -121,6 +136,7 @@ class MonitorCounts:
             cells=self.cells.frozen(),
             left_out=self.left_out.copy(),
             events=self.events,
+            label_status=self.label_status,
         )
 
     def absorb(self, other: Export) -> None:
@@ -132,24 +148,33 @@ class MonitorCounts:
         if other.horizon is not None:
             self.fold_before(other.horizon)
         with self.growing():
-            panes = self.panes.adopt(other.starts)
+            panes = self.panes.adopt(other.starts, fold=False)
         for part in other.cells.chunks():
             self.add_entries(part.mapped(panes, slices, rows, columns), 0)
+        if self.panes.is_early(other.starts).any():
+            self.fold_again()
         self.events += other.events
         self.left_out.update(other.left_out)
+        if other.label_status is not None:
+            ours = self.label_status
+            self.label_status = other.label_status if ours is None else ours + other.label_status
 
     def fold_before(self, horizon: int) -> None:
         """Fold the panes that start before `horizon` into the timeless one."""
-        if self.panes.horizon is not None and horizon <= self.panes.horizon:
-            return
-        panes = Panes(self.settings.window, horizon)
-        codes = panes.adopt(self.panes.starts())
-        cells = Cells(len(panes), len(self.slices), *self.outcomes.sizes)
-        for part in self.cells.frozen().chunks():
-            cells.add(part.mapped(codes))
-        self.panes, self.cells = panes, cells
+        if self.panes.horizon is None or horizon > self.panes.horizon:
+            self._fold(horizon)
+
+    def fold_again(self) -> None:
+        """Call after panes before the horizon were adopted unfolded."""
+        if self.panes.horizon is not None:
+            self._fold(self.panes.horizon)
+
+    def _fold(self, horizon: int) -> None:
+        starts, panes = self.panes.starts(), Panes(self.settings.window, horizon)
+        sizes = len(self.slices), *self.outcomes.sizes
+        self.cells, self.panes = folded(self.cells.frozen(), starts, panes, sizes), panes
         if self._activity is not None:
-            self._activity.fold(codes)
+            self._activity.fold(panes.adopt(starts), len(panes))
 
     def _vocabularies(self) -> list[Vocabulary]:
         return [self.panes.vocabulary, *self.slices.vocabularies, *self.outcomes.vocabularies]
@@ -222,4 +247,5 @@ class MonitorCounts:
         if (bad := bad_weights(weights)) is not None:
             rows.refuse(bad, name, lambda row: causes.get(row) or bad_weight(weights[row]))
             weights = np.where(bad, 0.0, weights)
-        rows.sums = {n: s * weights for n, s in rows.sums.items()} | weight_sums(weights)
+        with np.errstate(invalid="ignore"):  # a row that is left out may hold anything
+            rows.sums = {n: s * weights for n, s in rows.sums.items()} | weight_sums(weights)

@@ -15,7 +15,9 @@ def events_by_pane(counts: MonitorCounts) -> tuple[Array, Array]:
     """The ascending starts of the panes that have events, and how many each has."""
     starts, events = counts.panes.starts(), counts.activity().events
     order = starts.argsort()
-    order = order[(starts[order] != TIMELESS) & (events[order] > 0)]
+    order = order[
+        ((starts != TIMELESS) & ~counts.panes.is_early(starts))[order] & (events[order] > 0)
+    ]
     return starts[order], events[order]
 
 

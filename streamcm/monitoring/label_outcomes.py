@@ -37,9 +37,9 @@ class LabelOutcomes(Outcomes):
     def sizes(self) -> tuple[int, int]:
         return len(self.truth.vocabulary), len(self.prediction.vocabulary)
 
-    def one(self, values: Mapping[str, Any]) -> tuple[int, int]:
+    def one(self, values: Mapping[str, Any]) -> list[tuple[int, int]]:
         truth, prediction = self._columns
-        return truth.one(values[truth.name]), prediction.one(values[prediction.name])
+        return [(truth.one(values[truth.name]), prediction.one(values[prediction.name]))]
 
     def encode(self, rows: Rows) -> None:
         self.truth.encode(rows, rows.codes[ROW])

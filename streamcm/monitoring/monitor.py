@@ -22,9 +22,9 @@ from streamcm.monitoring.single_events import (
     ROW_SHIFT,
     SLICE_SHIFT,
     checked_event,
+    checked_predictions,
     count_tail,
     event_fields,
-    event_weight,
 )
 from streamcm.monitoring.tables import batch_columns, event_values
 from streamcm.monitoring.view import View, time_range, unreadable
@@ -47,6 +47,8 @@ class Monitor(Accumulator):
     true, pred, score, weight, time, by: columns; "payload.label" reaches into a record.
     threshold: with `score`, an event is predicted positive when its score is at least this.
     scale:     "probability", or "logit" for any real score.
+    curves:    False keeps only the matrix at `threshold`: far smaller, but without AUC.
+    multilabel: True if `true` and `pred` hold lists of labels, or their separator in text.
     window:    `Tumbling`, `Sliding`, a length such as "1h", or None for all time.
     positive, labels, ignore: as for `ConfusionMatrix`.
     input_tz, time_format: how to read times that do not say.
@@ -62,6 +64,8 @@ class Monitor(Accumulator):
         score: str | None = None,
         threshold: float | None = None,
         scale: str = "probability",
+        curves: bool = True,
+        multilabel: bool | str = False,
         weight: str | None = None,
         time: str | None = None,
         window: Window | str | None = None,
@@ -85,7 +89,7 @@ class Monitor(Accumulator):
         self._tail: list[Any] = []
         # A value's share of an event's number, for the values that `update` has checked.
         self._rows: dict[Any, int] = {}
-        self._columns: dict[Any, int] = {}
+        self._columns = checked_predictions(counts)
         self._slices: dict[Any, int] = {}
         self._fields = event_fields(settings)
 
@@ -97,7 +101,7 @@ class Monitor(Accumulator):
 
     def update(self, event: Mapping[str, Any]) -> None:
         """Count one event: a mapping of column names to values."""
-        is_flat, true, pred, time, get_slice, get_weight, read_time = self._fields
+        is_flat, true, pred, time, get_slice, get_numbers, read_time = self._fields
         try:
             if is_flat:
                 codes = self._rows[event.get(true)] + self._columns[event[pred]]
@@ -109,10 +113,10 @@ class Monitor(Accumulator):
             if micros is not None:
                 tail = self._tail
                 # Each is one step, which the GIL keeps whole.
-                if get_weight is None:
+                if get_numbers is None:
                     tail += micros, codes
                 else:
-                    tail += micros, codes, event_weight(get_weight(event))
+                    tail += (micros, codes) + get_numbers(event)  # noqa: RUF005
                 if len(tail) < LONGEST_TAIL:
                     return
         except (LookupError, TypeError, ValueError, AttributeError):
@@ -147,6 +151,7 @@ class Monitor(Accumulator):
         where: Mapping[str, Any] | None = None,
         cumulative: bool = False,
         per_class: bool = False,
+        interval: float | None = None,
     ) -> pa.Table:
         """A row for each window and slice that has events, in order.
 
@@ -156,8 +161,16 @@ class Monitor(Accumulator):
         where:      `{column: value or values}`, the slices to take.
         cumulative: each row totals everything up to its window's end.
         per_class:  a row for each class, whose `n` is its true events.
+        interval:   a confidence level, for the columns METRIC_low, METRIC_high and sparse.
         """
-        return answer(self, None, metrics, by, window, start, end, where, cumulative, per_class)
+        options = cumulative, per_class, interval
+        return answer(self, None, metrics, by, window, start, end, where, *options)
+
+    def alerts(self, rules: Any, **options: Any) -> pa.Table:
+        """A row for each incident that the rules find. See `Drop` and its neighbours."""
+        from streamcm.monitoring.alerts.incidents import alerts
+
+        return alerts(self, rules, **options)
 
     def changes(self) -> Changes:
         """A cursor whose `results` gives only the windows that changed since it last asked."""
@@ -196,6 +209,18 @@ class Monitor(Accumulator):
             reasons = unreadable(counts)
             return tally_of(counts.events - reasons.total(), reasons + counts.left_out)
 
+    @property
+    def label_tally(self) -> dict[str, int] | None:
+        """As `tally`, for labels that were joined by id; None if they came with the predictions."""
+        status = self._counts.label_status
+        return None if status is None else status.tally
+
+    @property
+    def join_tally(self) -> dict[str, int] | None:
+        """How many predictions hold the default label, and how many ids have expired."""
+        status = self._counts.label_status
+        return None if status is None else dict(status.predictions)
+
     def plot(
         self, metrics: str | Sequence[str] | None = None, axes: Any = None, **query: Any
     ) -> Any:
@@ -228,14 +253,16 @@ class Monitor(Accumulator):
         keys = [
             values[name] for name in (settings.true, settings.pred or settings.true, *settings.by)
         ]
-        if settings.pred and _HAS_GIL and all(map(can_be_a_key, keys)):
+        if not settings.multilabel and _HAS_GIL and all(map(can_be_a_key, keys)):
             slice_code, rest = divmod(checked[1], 1 << SLICE_SHIFT)
             row, column = divmod(rest, 1 << ROW_SHIFT)
             slice_key = (
                 tuple(keys[2:]) if len(keys) > 3 else keys[2] if settings.by else type(event)
             )
             self._slices[slice_key] = slice_code << SLICE_SHIFT
-            self._columns[keys[1]], self._rows[keys[0]] = column, row << ROW_SHIFT
+            if settings.pred is not None:
+                self._columns[keys[1]] = column
+            self._rows[keys[0]] = row << ROW_SHIFT
 
     def _settled(self, *, exactly: bool = True) -> MonitorCounts:
         """The counts with every event in them. Hold the lock."""

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from streamcm.counting.entries import Entries
 from streamcm.counting.labels import Spelling, as_label
 from streamcm.counting.vocabulary import IGNORED, MISSING, UNDECLARED, Classes, Vocabulary
+from streamcm.errors import InputError
+from streamcm.metrics.intervals import Bounds
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.rows import Rows, ValueColumn
 from streamcm.monitoring.settings import Settings
 from streamcm.monitoring.spellings import Named
+
+if TYPE_CHECKING:
+    from streamcm.monitoring.matrix_reading import MatrixReading
 
 
 class Measured(NamedTuple):
@@ -26,6 +31,11 @@ class Measured(NamedTuple):
     total_weight: Array
     metrics: dict[str, Array]
     classes: Array | None = None  # each row's place in `Reading.labels`, in rows for each class
+
+
+def with_interval(columns: dict[str, Array], name: str, bounds: Bounds) -> None:
+    columns[f"{name}_low"], columns[f"{name}_high"] = bounds.low, bounds.high
+    columns["sparse"] = bounds.sparse | columns.get("sparse", False)
 
 
 class Reading(ABC):
@@ -42,8 +52,17 @@ class Reading(ABC):
         """The metrics' names, the usual ones for None. Raises if they cannot be answered."""
 
     @abstractmethod
-    def measure(self, cells: Entries, metrics: Sequence[str], per_class: bool) -> Measured:
-        """`cells` are (group, row, column) in that order, with groups from 0 and no gaps."""
+    def measure(
+        self, cells: Entries, metrics: Sequence[str], per_class: bool, z: float | None = None
+    ) -> Measured:
+        """`cells` are (group, row, column) in that order, with groups from 0 and no gaps.
+
+        With `z`, each metric gets the columns of an interval of so many standard errors.
+        """
+
+    def as_matrix(self, wanted: str) -> tuple[MatrixReading, Array, Array]:
+        """The reading of one predicted class an event, with the class of each row and column."""
+        raise InputError(f"{wanted} needs one class an event, not sets of labels")
 
     @abstractmethod
     def snapshot(self, cells: Entries) -> Any:
@@ -55,18 +74,29 @@ class Outcomes(ABC):
 
     truth: ValueColumn
     vocabularies: list[Vocabulary]
+    # What a saved state calls the two axes, and the sums that cells have besides weights.
+    row_name, column_name = "true", "predicted"
+    sum_names: tuple[str, ...] = ()
 
     @property
     @abstractmethod
     def sizes(self) -> tuple[int, int]: ...
 
     @abstractmethod
-    def one(self, values: Mapping[str, Any]) -> tuple[int, int]:
-        """One event's codes."""
+    def one(self, values: Mapping[str, Any]) -> list[tuple[int, int]]:
+        """The row and column of each cell of one event."""
 
     @abstractmethod
     def encode(self, rows: Rows) -> None:
         """Fill in the batch's rows and columns."""
+
+    def cells_of(self, rows: Rows) -> Entries:
+        """The cells of the batch just encoded."""
+        return Entries(rows.codes, None, rows.sums)
+
+    def events_in(self, cells: Entries) -> Entries:
+        """The cells that count each event once."""
+        return cells
 
     @abstractmethod
     def values(self) -> tuple[list[Any], list[Any]]:
@@ -95,10 +125,12 @@ class ClassColumns:
         self._skip_bad = settings.bad_rows == "skip"
         self.all_classes = Classes()
 
-    def column(self, name: str, *, is_truth: bool) -> ValueColumn:
+    def column(
+        self, name: str, *, is_truth: bool, check: Callable[[Any], None] | None = None
+    ) -> ValueColumn:
         values = Vocabulary()
         code = partial(self._code, values, is_truth)
-        return ValueColumn(name, values, as_label, code, self._skip_bad)
+        return ValueColumn(name, values, as_label, code, self._skip_bad, check)
 
     def adopt(self, column: ValueColumn, values: list[Any]) -> Array:
         return np.array([self._join(column.vocabulary, value) for value in values], np.int32)

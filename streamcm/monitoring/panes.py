@@ -43,7 +43,10 @@ def _locate(
 
 
 class Panes:
-    """Panes are named by their start. Those before `horizon` are folded into the timeless one."""
+    """Panes are named by their start. Those before `horizon` are folded into the timeless one.
+
+    A few early ones may stay, as baselines for alerts. Everything else reads them as timeless.
+    """
 
     def __init__(self, window: Window | None, horizon: int | None = None) -> None:
         self.window, self.horizon = window, horizon
@@ -86,9 +89,14 @@ class Panes:
         codes = self.adopt(distinct)[distinct.searchsorted(starts[runs])]
         return np.repeat(codes, np.diff(runs, append=len(starts)))
 
-    def adopt(self, starts: Array) -> Array:
+    def is_early(self, starts: Array) -> Array:
+        horizon = TIMELESS if self.horizon is None else self.horizon
+        early: Array = (starts != TIMELESS) & (starts < horizon)
+        return early
+
+    def adopt(self, starts: Array, *, fold: bool = True) -> Array:
         """The codes of these panes."""
-        if self.horizon is not None:
+        if fold and self.horizon is not None:
             starts = np.where(starts < self.horizon, TIMELESS, starts)
         known = len(self)
         codes = np.array(list(map(self.vocabulary.code, starts.tolist())), np.int32)
@@ -109,11 +117,12 @@ class Panes:
         """The index of starts, ends and codes, with the panes from code `first` on."""
         assert self.window is not None
         starts = np.array(self.vocabulary.values[first:], np.int64)
+        codes: Array = np.arange(first, first + len(starts), dtype=np.int32)[~self.is_early(starts)]
+        starts = starts[codes - first]
         timeless = starts == TIMELESS
         starts = starts.clip(min=EARLIEST)
         ends = self.window.panes(starts)[1].clip(max=LATEST + 1)
         ends[timeless] = self.horizon or 0
-        codes = np.arange(first, first + len(starts), dtype=np.int32)
         starts, ends, codes = map(np.concatenate, zip(index, (starts, ends, codes), strict=True))
         order = starts.argsort(kind="stable")  # quick on what is nearly sorted
         return starts[order], ends[order], codes[order]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from streamcm.metrics.intervals import normal_quantile
 from streamcm.monitoring.settings import as_window, column_names
 from streamcm.monitoring.view import View, time_range
 from streamcm.monitoring.window_plan import WindowPlan
@@ -41,9 +42,11 @@ def answer(
     where: Mapping[str, Any] | None = None,
     cumulative: bool = False,
     per_class: bool = False,
+    interval: float | None = None,
 ) -> pa.Table:
     from streamcm.monitoring.results import SliceGroups, results_table
 
+    z = None if interval is None else normal_quantile(interval)
     own = monitor.settings.window
     cut = own if window is OWN_WINDOW else as_window(window, own.tz if own else "UTC")
     names = None if metrics is None else list(dict.fromkeys(_listed(metrics)))
@@ -59,7 +62,7 @@ def answer(
         view.freeze(counts, plan.first >= 0)
     names = view.reading.check(names, per_class)
     slices = monitor.settings.by if by is None else column_names(by, "by")
-    table = results_table(view, plan, SliceGroups(view, slices, where), names, per_class)
+    table = results_table(view, plan, SliceGroups(view, slices, where), names, per_class, z)
     if cursor is not None:  # only now, so that a refused question loses no change
         cursor.revision = revision
     return table

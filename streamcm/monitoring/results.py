@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from streamcm.metrics.margins import Array
 from streamcm.monitoring.panes import TIMELESS
 from streamcm.monitoring.rows import COLUMN, PANE, ROW, SLICE
 from streamcm.monitoring.view import View
+from streamcm.monitoring.waiting import Waiting
 from streamcm.monitoring.window_plan import WindowPlan
 
 _CELLS_AT_ONCE = 1 << 20
@@ -60,27 +62,49 @@ def grouped_cells(
 
 
 def results_table(
-    view: View, plan: WindowPlan, groups: SliceGroups, metrics: Sequence[str], per_class: bool
+    view: View,
+    plan: WindowPlan,
+    groups: SliceGroups,
+    metrics: Sequence[str],
+    per_class: bool,
+    z: float | None = None,
 ) -> pa.Table:
-    windows, slices, parts = [np.empty(0, np.int32)], [np.empty(0, np.int32)], []
-    for window, slice_group, cells in grouped_cells(view, plan, groups):
-        parts.append(measured := view.reading.measure(cells, metrics, per_class))
-        windows.append(window[measured.groups])
-        slices.append(slice_group[measured.groups])
+    names = [name + end for name in metrics for end in ("", "_low", "_high")[: 3 if z else 1]]
+    row_keys, parts = [np.empty(0, np.int64)], []
+    for windows, slices, cells in grouped_cells(view, plan, groups):
+        parts.append(measured := view.reading.measure(cells, metrics, per_class, z))
+        row_keys.append((windows.astype(np.int64) * groups.count + slices)[measured.groups])
+    keys = measured_keys = np.concatenate(row_keys)
+    waiting = (
+        None
+        if view.label_status is None
+        else Waiting(view, plan, partial(grouped_cells, plan=plan, groups=groups), groups.count)
+    )
+    if waiting is not None and not per_class:  # a window with no label yet has a row too
+        keys = np.union1d(keys, waiting.keys)
 
-    def joined(arrays: list[Any], empty: type) -> pa.Array:
-        return to_arrow(np.concatenate(arrays) if arrays else np.empty(0, empty))
+    def column(arrays: list[Any], nothing: Any) -> pa.Array:
+        values = np.concatenate(arrays) if arrays else np.full(0, nothing)
+        if len(keys) > len(values):
+            values, found = (
+                np.full(len(keys), nothing if values.dtype.kind in "fb" else 0, values.dtype),
+                values,
+            )
+            values[keys.searchsorted(measured_keys)] = found
+        return to_arrow(values)
 
-    columns = key_columns(plan, groups, np.concatenate(windows), np.concatenate(slices))
+    windows, slices = np.divmod(keys, max(groups.count, 1))
+    columns = key_columns(plan, groups, windows, slices)
     if per_class:
-        places = joined([part.classes for part in parts], np.int64)
+        places = column([part.classes for part in parts], 0)
         columns.append(("label", values_to_arrow(view.reading.labels).take(places)))
-    columns.append(("n", joined([part.n for part in parts], np.int64)))
+    columns.append(("n", column([part.n for part in parts], 0)))
     if view.settings.weight is not None:
-        columns.append(("total_weight", joined([part.total_weight for part in parts], np.float64)))
-    for name in parts[0].metrics if parts else metrics:
-        columns.append((name, joined([part.metrics[name] for part in parts], np.float64)))
-    return named_table(columns)
+        columns.append(("total_weight", column([part.total_weight for part in parts], 0.0)))
+    columns += [(name, column([part.metrics[name] for part in parts], np.nan)) for name in names]
+    if z is not None and metrics:
+        columns.append(("sparse", column([part.metrics["sparse"] for part in parts], False)))
+    return named_table(columns + (waiting.columns(keys, windows) if waiting else []))
 
 
 def key_columns(

@@ -17,7 +17,7 @@ from streamcm.errors import InputError, RowError, shown
 from streamcm.metrics.margins import Array
 
 PANE, SLICE, ROW, COLUMN = range(4)
-SKIPPED, NO_TIME = -5, -6
+SKIPPED, NO_TIME, NO_TRUTH = -5, -6, -7
 # A row with several faults is tallied under the first of these.
 REASONS = {
     SKIPPED: "bad_row",
@@ -25,6 +25,7 @@ REASONS = {
     IGNORED: "ignored",
     UNDECLARED: "undeclared_label",
     MISSING: "missing_prediction",
+    NO_TRUTH: "missing_label",
 }
 
 
@@ -73,8 +74,8 @@ class Rows:
 class ValueColumn:
     """Turns one named column, typed or not, into codes of a vocabulary.
 
-    `read` makes a typed value plain, and its refusal is a bad row. `code` places the result,
-    and its refusal stops the batch whatever the settings.
+    `read` makes a typed value plain, and its refusal, or that of `check`, is a bad row. `code`
+    places the result, and its refusal stops the batch whatever the settings.
     """
 
     def __init__(
@@ -84,11 +85,14 @@ class ValueColumn:
         read: Callable[[Any], Any],
         code: Callable[[Any], int],
         skip_bad: bool,
+        check: Callable[[Any], None] | None = None,
     ) -> None:
         def encoder(read: Callable[[Any], Any]) -> Encoder:
             def resolve(value: Any) -> int:
                 try:
                     value = read(value)
+                    if check is not None:
+                        check(value)
                 except InputError:
                     if skip_bad:
                         return SKIPPED

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from datetime import timedelta
@@ -12,7 +11,6 @@ from typing import Any
 from streamcm.accumulators.base import check_same_settings
 from streamcm.accumulators.class_rules import ClassRules
 from streamcm.counting.durations import describe, microseconds
-from streamcm.counting.numbers import as_number
 from streamcm.counting.timestamps import TimeReader
 from streamcm.errors import InputError, shown
 from streamcm.monitoring.spellings import comparable
@@ -30,6 +28,8 @@ class Settings:
     score: str | None
     threshold: float | None
     scale: str
+    curves: bool
+    multilabel: bool | str
     weight: str | None
     time: str | None
     window: Window | None
@@ -50,6 +50,8 @@ class Settings:
         score: str | None = None,
         threshold: float | None = None,
         scale: str = "probability",
+        curves: bool = True,
+        multilabel: bool | str = False,
         weight: str | None = None,
         time: str | None = None,
         window: Window | str | None = None,
@@ -72,10 +74,14 @@ class Settings:
             raise InputError(
                 "name the predictions with pred= or their scores with score=: just one"
             )
-        if score is None and (threshold is not None or scale != "probability"):
-            raise InputError("threshold= and scale= belong to a score= column")
-        if scale not in ("probability", "logit"):
-            raise InputError(f"scale must be 'probability' or 'logit', not {shown(scale)}")
+        if score is None and (threshold is not None or scale != "probability" or not curves):
+            raise InputError("threshold=, scale= and curves= belong to a score= column")
+        if not curves and threshold is None:
+            raise InputError("curves=False keeps only the two sides of a threshold=, so give one")
+        if not isinstance(multilabel, bool | str) or multilabel == "":
+            raise InputError(f"multilabel is True or a separator, not {shown(multilabel)}")
+        if multilabel and any(value is not None for value in (score, positive, ignore or None)):
+            raise InputError("sets of labels take no score=, positive= or ignore=")
         if window is not None and time is None:
             raise InputError("a window needs time=, the column that says when each event happened")
         if window is None and keep is not None:
@@ -91,8 +97,10 @@ class Settings:
             true=true,
             pred=pred,
             score=score,
-            threshold=_threshold(threshold, scale),
+            threshold=None if score is None else _threshold(threshold, scale),
             scale=scale,
+            curves=bool(curves),
+            multilabel=multilabel,
             weight=weight,
             time=time,
             window=window,
@@ -161,11 +169,6 @@ def column_names(names: Any, role: str) -> tuple[str, ...]:
 
 
 def _threshold(threshold: Any, scale: str) -> float | None:
-    if threshold is None:
-        return None
-    value = as_number(threshold)
-    if not math.isfinite(value) or (scale == "probability" and not 0 <= value <= 1):
-        raise InputError(
-            f"threshold must be from 0 to 1, or finite under scale='logit', not {shown(threshold)}"
-        )
-    return value
+    from streamcm.counting.bins import bins_for
+
+    return next(iter(bins_for(scale, None if threshold is None else [threshold]).thresholds), None)

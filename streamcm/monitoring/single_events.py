@@ -7,33 +7,63 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.counting.entries import Entries, weight_sums
-from streamcm.counting.numbers import HEAVIEST, as_weight
+from streamcm.counting.entries import Entries
+from streamcm.counting.numbers import HEAVIEST, as_number, as_weight
 from streamcm.counting.timestamps import TimeSettingError
 from streamcm.counting.vocabulary import CLASS_BITS
 from streamcm.errors import InputError
 from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.rows import NO_TIME, PANE, SKIPPED, place_of, reason_for
+from streamcm.monitoring.rows import COLUMN, NO_TIME, PANE, SKIPPED, place_of, reason_for
 from streamcm.monitoring.settings import Settings
 from streamcm.monitoring.tables import optional_getter, quick_getter
 
-# The tail is a flat list: each event's time, its codes in one number and, if weighted, its weight.
+# The tail is a flat list: each cell's time, its codes in one number, then any score and weight.
 LONGEST_TAIL = 8192
 SLICE_SHIFT, ROW_SHIFT = 2 * CLASS_BITS, CLASS_BITS
 
 
 def event_fields(settings: Settings) -> tuple[Any, ...]:
     """How `update` gets an event's values: by keys if they are flat, else by functions."""
-    true, pred, time = settings.true, settings.pred or "", settings.window and settings.time
+    true, pred, time = (
+        settings.true,
+        settings.pred or settings.score or "",
+        settings.window and settings.time,
+    )
     is_flat = "." not in f"{true}{pred}{time}"
     getters = optional_getter(true), quick_getter([pred]), quick_getter([time]) if time else None
     return (
         is_flat,
         *((true, pred, time) if is_flat else getters),
         quick_getter(settings.by),
-        None if settings.weight is None else quick_getter([settings.weight]),
+        _numbers_getter(settings),
         settings.time_reader.one,
     )
+
+
+class AnyScore:
+    """Stands in for the predictions that `update` has checked. Bins are found later, in bulk."""
+
+    def __init__(self, low: float, high: float) -> None:
+        self._low, self._high = low, high
+
+    def __getitem__(self, score: Any) -> int:
+        if isinstance(score, float) and self._low <= score <= self._high:
+            return 0
+        raise KeyError
+
+
+def checked_predictions(counts: MonitorCounts) -> Any:
+    bins = getattr(counts.outcomes, "bins", None)
+    return {} if bins is None else AnyScore(bins.low, bins.high)
+
+
+def _numbers_getter(settings: Settings) -> Any:
+    score, weight = (name and quick_getter([name]) for name in (settings.score, settings.weight))
+    if score and weight:
+        return lambda event: (score(event), event_weight(weight(event)))
+    if weight:
+        return lambda event: (event_weight(weight(event)),)
+    return (lambda event: (score(event),)) if score else None
 
 
 def checked_event(counts: MonitorCounts, values: dict[str, Any]) -> tuple[Any, ...] | str:
@@ -55,29 +85,36 @@ def checked_event(counts: MonitorCounts, values: dict[str, Any]) -> tuple[Any, .
         read(settings.time, settings.time_reader.one) if settings.window and settings.time else 0
     )
     with counts.growing() as lengths:
-        slice_code, (row, column) = counts.slices.one(values), counts.outcomes.one(values)
+        slice_code, cells = counts.slices.one(values), counts.outcomes.one(values)
         weight = [read(settings.weight, event_weight)] if settings.weight is not None else []
-    codes = [NO_TIME if micros is None else 0, slice_code, row, column, *faults]
+    codes = [NO_TIME if micros is None else 0, slice_code, *cells[0], *faults]
     if min(codes) < 0:
         counts.take_back(lengths)
         return reason_for(codes)
-    return micros, slice_code << SLICE_SHIFT | row << ROW_SHIFT | column, *weight
+    score = [as_number(values[settings.score], text=True)] if settings.score is not None else []
+    keys = (slice_code << SLICE_SHIFT | row << ROW_SHIFT | column for row, column in cells)
+    return tuple(part for key in keys for part in (micros, key, *score, *weight))
 
 
 def count_tail(counts: MonitorCounts, tail: list[Any]) -> None:
-    weights = None
-    if counts.settings.weight is not None:
-        weights = np.array(tail[2::3], np.float64)
-        del tail[2::3]
+    settings, numbers = counts.settings, []
+    for width in range(2 + len(settings.number_columns), 2, -1):
+        numbers.append(np.array(tail[width - 1 :: width], np.float64))
+        del tail[width - 1 :: width]
     micros, keys = np.frombuffer(struct.pack(f"{len(tail)}q", *tail), np.int64).reshape(-1, 2).T
     mask = (1 << CLASS_BITS) - 1
     codes = np.array(
         [keys * 0, keys >> SLICE_SHIFT, keys >> ROW_SHIFT & mask, keys & mask], np.int32
     )
-    if counts.settings.window is not None:
+    if settings.window is not None:
         with counts.growing():
             counts.panes.locate(np.ascontiguousarray(micros), codes[PANE])
-    counts.add_entries(Entries(codes, None, weight_sums(weights)), len(keys))
+    cells = Entries(codes)
+    if settings.score is not None:
+        cells.sums = counts.outcomes.place(numbers.pop(), codes[COLUMN])  # type: ignore[attr-defined]
+    if settings.weight is not None:
+        cells = cells.scaled(numbers.pop())
+    counts.add_entries(cells, len(counts.outcomes.events_in(cells)))
 
 
 def event_weight(value: Any) -> float:

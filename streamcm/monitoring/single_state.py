@@ -9,15 +9,36 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.counting.arrow import to_arrow
-from streamcm.monitoring.matrix_reading import usual_metrics
+from streamcm.errors import InputError
+from streamcm.metrics.names import USUAL
 from streamcm.monitoring.results import named_table
 
 
-def single_state_results(state: Any, metrics: Sequence[str] | None, per_class: bool) -> pa.Table:
+def usual_metrics(frozen: Any) -> tuple[str, ...]:
+    if hasattr(frozen, "top_k_accuracy"):
+        return (*USUAL["multiclass"], "log_loss", "macro_roc_auc")
+    if hasattr(frozen, "roc_auc"):
+        return USUAL["scores"] if frozen.threshold is None else (*USUAL["binary"], "roc_auc")
+    if not hasattr(frozen, "positive"):
+        return USUAL["sets"]
+    return USUAL["multiclass" if frozen.positive is None else "binary"]
+
+
+def single_state_results(
+    state: Any, metrics: Sequence[str] | None, per_class: bool, level: float | None = None
+) -> pa.Table:
     frozen = state.snapshot()
-    names = dict.fromkeys(metrics or usual_metrics(frozen.positive is not None, per_class))
     if per_class:
-        return frozen.per_class(list(names)).rename_columns({"support": "n"})
+        if level is not None or not hasattr(frozen, "per_class"):
+            raise InputError(f"a saved {type(state).__name__} has no such rows for each class")
+        return frozen.per_class(*[metrics] if metrics else []).rename_columns({"support": "n"})
     values = {"n": frozen.n} | ({"total_weight": frozen.total_weight} if frozen.weighted else {})
-    values |= {name: frozen.metric(name) for name in names}
+    intervals = []
+    for name in metrics or usual_metrics(frozen):
+        values[name] = frozen.metric(name)
+        if level is not None:
+            intervals.append(frozen.interval(name, level))
+            values[f"{name}_low"], values[f"{name}_high"] = intervals[-1]
+    if intervals:
+        values["sparse"] = any(interval.sparse for interval in intervals)
     return named_table([(name, to_arrow(np.array([value]))) for name, value in values.items()])

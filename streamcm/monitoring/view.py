@@ -16,7 +16,7 @@ from streamcm.counting.timestamps import TimeReader
 from streamcm.errors import InputError, shown
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.rows import COLUMN, ROW
+from streamcm.monitoring.rows import COLUMN, ROW, SLICE
 from streamcm.monitoring.slices import as_slice
 from streamcm.monitoring.spellings import any_spelled, as_spelling, comparable, resolved_slices
 from streamcm.monitoring.windows import Window, iso
@@ -25,7 +25,7 @@ from streamcm.monitoring.windows import Window, iso
 class View:
     def __init__(self, counts: MonitorCounts, start: int | None = None, end: int | None = None):
         self.settings, self.horizon = counts.settings, counts.panes.horizon
-        self.start, self.end = start, end
+        self.start, self.end, self.label_status = start, end, counts.label_status
         self.starts = counts.panes.starts()
         self.in_range = np.ones(len(self.starts), bool)
         if start is not None:
@@ -81,7 +81,12 @@ class View:
         slices = self.chosen_slices(where).astype(np.int32) - 1
         for part in self.resolved(np.zeros(len(self.starts), np.int32), slices):
             total.add(part.at(part.codes[ROW], part.codes[COLUMN]))
-        return self.reading.snapshot(total.entries())
+        snapshot = self.reading.snapshot(total.entries())
+        if self.label_status is not None:
+            for part in self.cells.chunks():
+                waits = (self.reading.rows[part.codes[ROW]] < 0) & (slices[part.codes[SLICE]] == 0)
+                snapshot._counts.left_out["unlabelled"] += int(part.events[waits].sum())
+        return snapshot
 
 
 def unreadable(counts: MonitorCounts) -> Counter[str]:

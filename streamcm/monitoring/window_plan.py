@@ -27,7 +27,8 @@ class WindowPlan:
             return
         if cumulative:
             window = Tumbling(window.every, window.tz)
-        timed = np.flatnonzero(view.in_range & (view.starts != TIMELESS))
+        horizon = TIMELESS + 1 if view.horizon is None else view.horizon
+        timed = np.flatnonzero(view.in_range & (view.starts >= horizon))
         self.window, self.span = window, window.span
         _check_recut(view, window, view.starts[timed])
         panes = window.panes(view.starts[timed])[0]

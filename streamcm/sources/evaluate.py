@@ -26,6 +26,7 @@ _LARGEST_TASK = 256 << 20  # bytes
 def evaluate(
     sources: Source | Iterable[Source],
     *,
+    truth: Source | Iterable[Source] | None = None,
     executor: Any = None,
     format: str | None = None,
     filesystem: Any = None,
@@ -34,11 +35,21 @@ def evaluate(
 ) -> Monitor:
     """Count files, globs or directories of predictions. The keywords are `Monitor`'s.
 
+    truth:      files of labels, joined by the column `id=`; see `Store` for the other keywords.
     executor:   a `concurrent.futures.Executor` or a Dask client; by default, a thread a core.
     format:     "csv", "jsonl", "parquet" or "arrow", where the name and first bytes do not say.
     filesystem: a pyarrow filesystem in which to look for the paths.
     progress:   called with the bytes just read, and the bytes in all if that is known.
     """
+    if truth is not None:
+        if executor is not None:
+            raise InputError("truth= joins on this machine's disk, so it takes no executor=")
+        from streamcm.sources.truth_files import evaluate_joined
+
+        reading: Any = {"format": format, "filesystem": filesystem, "progress": progress}
+        return evaluate_joined(sources, truth, **reading, **settings)
+    if settings.get("id") is not None:
+        raise InputError("id= joins predictions with labels, so it needs truth= (--truth)")
     checked = Settings.checked(**settings)
     pieces = plan(
         sources,

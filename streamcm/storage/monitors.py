@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.counting.arrow import nulls_of, numbers_of, to_arrow
-from streamcm.counting.entries import Entries
 from streamcm.counting.labels import Spelling, as_label
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.counts import MonitorCounts
+from streamcm.monitoring.join_status import LabelStatus
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.panes import TIMELESS
 from streamcm.monitoring.rows import COLUMN, PANE, ROW, SLICE
@@ -42,11 +42,12 @@ def write(monitor: Monitor) -> tuple[dict[str, Any], dict[str, pa.Array]]:
         (name, values, SLICE)
         for name, values in zip(_slice_names(settings), export.slices, strict=True)
     ]
-    for name, values, axis in [
-        *axes,
-        ("true", export.rows, ROW),
-        ("predicted", export.columns, COLUMN),
-    ]:
+    outcomes = monitor._counts.outcomes
+    axes += [(outcomes.row_name, export.rows, ROW), (outcomes.column_name, export.columns, COLUMN)]
+    for name, values, axis in axes:
+        if name == "edge":  # thousands exist, and most are empty
+            columns[name] = to_arrow(np.array(values)[cells.codes[axis]])
+            continue
         if any_spelled(values):
             spelled.append(name)
             values = [None if value is None else str(_text(value)) for value in values]
@@ -57,6 +58,7 @@ def write(monitor: Monitor) -> tuple[dict[str, Any], dict[str, pa.Array]]:
         "settings": settings_to_json(settings),
         "spelled": spelled,
         "horizon": export.horizon,
+        "labels": None if export.label_status is None else export.label_status.as_json(),
         "left_out": dict(sorted((+export.left_out).items())),
     }
     return details, columns | quantity_columns(cells)
@@ -67,12 +69,18 @@ def read(contents: Contents) -> Monitor:
     counts = MonitorCounts(settings_from_json(details["settings"]))
 
     def coded(name: str, check: Any) -> tuple[Array, list[Any]]:
+        if name == "edge":
+            require(columns[name].type == pa.float64(), "an edge is not a number")
+            edges, codes = np.unique(numbers_of(columns[name]), return_inverse=True)
+            return codes, edges.tolist()
         codes, values = read_coded(columns[name])
         if name in details["spelled"]:
             return codes, [None if value is None else Spelling(value + "") for value in values]
         return codes, list(map(check, values))
 
-    (rows, true), (places, predicted) = coded("true", as_label), coded("predicted", as_label)
+    outcomes = counts.outcomes
+    rows, true = coded(outcomes.row_name, as_label)
+    places, predicted = coded(outcomes.column_name, as_label)
     starts, panes = _read_starts(columns["pane_start"], counts.settings.window)
     if details["horizon"] is not None:
         require(counts.settings.keep and type(details["horizon"]) is int, "the horizon is invalid")
@@ -82,11 +90,13 @@ def read(contents: Contents) -> Monitor:
         [coded(n, as_slice) for n in _slice_names(counts.settings)], len(rows)
     )
     with counts.growing():
-        maps = counts.panes.adopt(starts), counts.slices.adopt(slice_values)
-        cells: Entries = read_entries(columns, [panes, slices, rows, places]).mapped(
-            *maps, *counts.outcomes.adopt(true, predicted)
-        )
-    counts.add_entries(cells, int(cells.events.sum()))
+        maps = counts.panes.adopt(starts, fold=False), counts.slices.adopt(slice_values)
+        cells = read_entries(columns, [panes, slices, rows, places], outcomes.sum_names)
+        cells = cells.mapped(*maps, *outcomes.adopt(true, predicted))
+    require(not len(cells) or cells.sums.keys() >= {*outcomes.sum_names}, "a sum is absent")
+    counts.add_entries(cells, int(outcomes.events_in(cells).events.sum()))
+    if details["labels"] is not None:
+        counts.label_status = LabelStatus.from_json(details["labels"])
     counts.left_out = read_reasons(details["left_out"])
     return Monitor._around(counts)
 

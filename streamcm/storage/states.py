@@ -10,6 +10,7 @@ from typing import Any
 from streamcm.atomic import replacing
 from streamcm.errors import InputError, shown
 from streamcm.storage.container import Contents, pack, unpack
+from streamcm.storage.sql.locations import is_store
 
 # Each kind of state, and the module whose `write` and `read` know its columns.
 _KINDS = {
@@ -36,10 +37,15 @@ def save(state: object, path: str | os.PathLike[str]) -> None:
 
 
 def load(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Any:
-    """The state that `save` wrote to a file, or that `to_bytes` gave. No code in it is run."""
+    """What `save` wrote or `to_bytes` gave, or a store's monitor. No code in it is run."""
     if isinstance(source, bytes | bytearray | memoryview):
         name, data = "the data", bytes(source)
     elif isinstance(source, str | os.PathLike):
+        if is_store(source):
+            from streamcm.storage.sql.store import Store
+
+            with Store(source) as store:
+                return store.monitor()
         with open(source, "rb") as file:
             name, data = shown(os.fspath(source), 300), file.read(6)
             data += file.read() if data == b"ARROW1" else b""

@@ -73,6 +73,12 @@ def test_no_errors_so_far_is_not_certainty():
     assert interval.high == 1
 
 
+def test_no_hits_so_far_is_not_certainty():
+    interval = ConfusionMatrix.from_matrix([[300, 0], [200, 0]]).interval("f1")
+    assert interval.sparse
+    assert interval.low == 0 < interval.high
+
+
 @pytest.mark.parametrize("metric", ["accuracy", "macro_f1"])
 def test_weighted_intervals_cover_at_their_effective_size(metric):
     rng, cells = np.random.default_rng(0), population(3, 0.75, 0)

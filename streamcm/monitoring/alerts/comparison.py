@@ -16,7 +16,7 @@ from streamcm.errors import InputError, shown
 from streamcm.metrics.attribution import beyond_class_mix, shift_of, slopes
 from streamcm.metrics.margins import Array, Margins, ratio
 from streamcm.metrics.question import ask
-from streamcm.monitoring.alerts.history import History, predicted_classes, slice_text, spelled_key
+from streamcm.monitoring.alerts.history import History, slice_text, spelled_key
 from streamcm.monitoring.alerts.rules import is_number
 from streamcm.monitoring.spellings import Named
 
@@ -37,9 +37,9 @@ class Side(NamedTuple):
         reading, columns = history.reading, history.columns if sliced else {}
         codes, places = np.unique(history.slices[rows] * sliced, return_inverse=True)
         keys = [tuple(values[code] for values in columns.values()) for code in codes.tolist()]
-        true = np.arange(reading.sizes[0])
-        cells = history.cells(rows).mapped(places, true, predicted_classes(reading))
-        return cls(reading._rules, reading.labels, list(columns), keys, cells)  # type: ignore[attr-defined]
+        matrix, true, predicted = reading.as_matrix("an explanation")
+        cells = history.cells(rows).with_weights_only().mapped(places, true, predicted)
+        return cls(matrix.rules, matrix.labels, list(columns), keys, cells)
 
 
 class Comparison:

@@ -13,7 +13,7 @@ from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
 from streamcm.counting.stores import run_starts
-from streamcm.errors import InputError, shown
+from streamcm.errors import shown
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.matrix_reading import MatrixReading
 from streamcm.monitoring.monitor import Monitor
@@ -139,13 +139,6 @@ def ranks_in(series: Array) -> Array:
     starts = run_starts(series)
     ranks: Array = np.arange(len(series)) - starts.repeat(np.diff(starts, append=len(series)))
     return ranks
-
-
-def predicted_classes(reading: Reading) -> Array:
-    """The class that each column predicts, as a place among the labels."""
-    if not isinstance(reading, MatrixReading):
-        raise InputError("this needs one predicted class an event: pred=, or score= and threshold=")
-    return np.arange(reading.sizes[1], dtype=np.int32)
 
 
 def spelled_key(key: Iterable[Any]) -> tuple[str | None, ...]:

@@ -12,7 +12,7 @@ from streamcm.counting.entries import Entries
 from streamcm.errors import shown
 from streamcm.metrics.margins import Array, ratio
 from streamcm.monitoring.alerts.baselines import Baseline, baselines_of
-from streamcm.monitoring.alerts.history import History, predicted_classes, ranks_in, spelled_key
+from streamcm.monitoring.alerts.history import History, ranks_in, spelled_key
 from streamcm.monitoring.alerts.measuring import Observed
 from streamcm.monitoring.alerts.rules import MixShift
 from streamcm.monitoring.alerts.watch import Finding, Watch
@@ -118,7 +118,7 @@ def _predictions(
     places = {spelled_key([label]): place for place, label in enumerate(labels)}
     own = np.array([places[spelled_key([label])] for label in history.reading.labels])
     cells = history.cells(rows, unlabelled=True)
-    classes = own[predicted_classes(history.reading)][cells.codes[2]]
+    classes = own[history.reading.as_matrix("the predicted mix")[2]][cells.codes[2]]
     total = Cells(len(rows), len(labels))
     total.add(Entries(np.array([cells.codes[0], classes], np.int32), cells.events))
     found = total.entries()

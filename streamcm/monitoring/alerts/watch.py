@@ -73,7 +73,7 @@ class Watch:
         # Sliding windows overlap, and would count each event's evidence many times.
         self.window = own if own.span == 1 else Tumbling(own.length, own.tz)
         self.monitor, self.where = monitor, where
-        status = getattr(monitor, "label_status", None)
+        status = monitor._counts.label_status
         self.is_joined = status is not None
         self.final_before: int | None = None if status is None else status.final_before
         history = self.history = History.of(monitor, self.window, by, where)

@@ -1,0 +1,43 @@
+"""Folding old panes together, but for each slice's first ones, which alerts compare with."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streamcm.counting.cells import Cells, FrozenCells
+from streamcm.counting.stores import run_starts
+from streamcm.metrics.margins import Array
+from streamcm.monitoring.panes import Panes
+from streamcm.monitoring.rows import PANE, SLICE
+
+BASELINE_WINDOWS = 64
+
+
+def folded(cells: FrozenCells, starts: Array, panes: Panes, sizes: tuple[int, ...]) -> Cells:
+    """The cells, whose panes begin at `starts`, under the codes of the new `panes`."""
+    assert panes.window is not None
+    is_early = panes.is_early(starts)
+    order = starts.argsort()
+    ranks = order.argsort()
+
+    # A key orders a slice's panes by time.
+    def keys_of(codes: Array) -> Array:
+        return codes[SLICE].astype(np.int64) * len(starts) + ranks[codes[PANE]]  # type: ignore[no-any-return]
+
+    early = [np.unique(keys_of(p.codes)) for p in cells.only(np.flatnonzero(is_early)).chunks()]
+    keys = np.unique(np.concatenate([np.empty(0, np.int64), *early]))
+    firsts = run_starts(keys // max(len(starts), 1))
+    places = np.arange(len(keys)) - firsts.repeat(np.diff(firsts, append=len(keys)))
+    kept = keys[places < BASELINE_WINDOWS * panes.window.span]
+
+    usual, apart = panes.adopt(starts), np.zeros(len(starts), np.int32)
+    staying = order[np.unique(kept % max(len(starts), 1))]
+    apart[staying] = panes.adopt(starts[staying], fold=False)
+    result = Cells(len(panes), *sizes)
+    for part in cells.chunks():
+        old, moved = part.codes[PANE], part.mapped(usual)
+        rows = np.flatnonzero(is_early[old])
+        rows = rows[np.isin(keys_of(part.codes[:, rows]), kept)]
+        moved.codes[PANE, rows] = apart[old[rows]]
+        result.add(moved)
+    return result

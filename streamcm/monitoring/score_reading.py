@@ -1,0 +1,103 @@
+"""Score metrics, and label metrics at the threshold, for many groups at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.grouped_scores import Histograms, by_group_and_bin
+from streamcm.accumulators.score_classes import two_classes
+from streamcm.accumulators.scores import ScoreSnapshot
+from streamcm.counting.bins import Bins
+from streamcm.counting.cells import Cells
+from streamcm.counting.entries import Entries
+from streamcm.errors import InputError
+from streamcm.metrics.margins import Array
+from streamcm.metrics.names import USUAL
+from streamcm.metrics.question import ask
+from streamcm.metrics.score_catalog import SCORE_METRICS
+from streamcm.monitoring.label_outcomes import places
+from streamcm.monitoring.matrix_reading import MatrixReading
+from streamcm.monitoring.outcomes import Measured, Reading, with_interval
+
+
+class ScoreReading(Reading):
+    """Rows are the true classes and columns are bins. Without `bins`, they are the two sides."""
+
+    def __init__(
+        self,
+        rules: ClassRules,
+        true: list[Any],
+        edges: Array,
+        threshold: float | None,
+        bins: Bins | None,
+    ) -> None:
+        self._rules, self._threshold, self._bins = rules, threshold, bins
+        self._truths = sorted({*true} - {None})
+        self.rows, self.columns = places(true, self._truths), np.arange(len(edges), dtype=np.int32)
+        self.sizes = len(self._truths), len(edges)
+        two = two_classes(rules, self._truths)
+        self.labels = sorted([two.negative, two.positive])
+        sides, both = (
+            places([two.negative, two.positive], self.labels),
+            np.arange(2, dtype=np.int32),
+        )
+        positive = 1 if rules.positive is None else rules.positive
+        self._is_positive = np.array([label == positive for label in self._truths], np.int32)
+        self._matrix = MatrixReading(two.rules, self.labels, both, both)
+        self._true = sides[self._is_positive]
+        self._predicted = sides[(edges >= (threshold or 0)).astype(int)]
+
+    def check(self, metrics: Sequence[str] | None, per_class: bool) -> list[str]:
+        if metrics is None and not per_class:
+            if self._threshold is None:
+                return list(USUAL["scores"])
+            return [*self._matrix.check(None, False), *(["roc_auc"] if self._bins else [])]
+        for name in metrics or ["recall"]:
+            if not isinstance(name, str) or name not in SCORE_METRICS or per_class:
+                try:
+                    ask(name)
+                except InputError as error:
+                    raise InputError(
+                        f"{error}. Scores also have {', '.join(SCORE_METRICS)}"
+                    ) from None
+                self.as_matrix(name)[0].check([name], per_class)
+            elif self._bins is None:
+                raise InputError(f"{name} needs the scores' bins, which curves=False leaves out")
+        return self._matrix.check(None, True) if metrics is None else list(metrics)
+
+    def as_matrix(self, wanted: str) -> tuple[MatrixReading, Array, Array]:
+        if self._threshold is None:
+            raise InputError(
+                f"{wanted} needs threshold= (--threshold), to turn scores into predictions. "
+                f"Without one there are {', '.join(SCORE_METRICS)}"
+            )
+        return self._matrix, self._true, self._predicted
+
+    def measure(
+        self, cells: Entries, metrics: Sequence[str], per_class: bool, z: float | None = None
+    ) -> Measured:
+        groups = np.arange(cells.codes[0, -1] + 1, dtype=np.int32)
+        pairs = Cells(len(groups), 2, 2)
+        pairs.add(cells.with_weights_only().mapped(groups, self._true, self._predicted))
+        of_labels = [name for name in metrics if name not in SCORE_METRICS]
+        measured = self._matrix.measure(pairs.entries(), of_labels, per_class, z)
+        if len(of_labels) < len(metrics) and self._bins is not None:
+            histograms = Histograms(
+                by_group_and_bin(cells.mapped(groups, self._is_positive)), self._bins
+            )
+            for name in SCORE_METRICS.keys() & metrics:
+                measured.metrics[name] = histograms.answer(name)
+                if z is not None:
+                    with_interval(measured.metrics, name, histograms.interval(name, z))
+        return measured
+
+    def snapshot(self, cells: Entries) -> Any:
+        if self._bins is None:
+            return self._matrix.snapshot(cells.mapped(self._true, self._predicted))
+        rules = replace(self._rules, labels=None)
+        return ScoreSnapshot.from_cells(rules, self._bins, self._truths, cells, self._threshold)

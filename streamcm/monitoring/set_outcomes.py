@@ -1,0 +1,207 @@
+"""Outcomes that are sets of labels: a cell for each label of an event, and one for the event."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.grouped_sets import LabelSetGroups
+from streamcm.accumulators.matrix_reads import class_question
+from streamcm.accumulators.multilabel import MultilabelSnapshot
+from streamcm.accumulators.multilabel_counts import MultilabelCounts
+from streamcm.counting.encoder import Encoder
+from streamcm.counting.entries import Entries
+from streamcm.counting.label_sets import LabelSets, SetCells
+from streamcm.counting.labels import Spelling, as_label, spelling
+from streamcm.counting.set_columns import SetColumn, as_sets, split_sets
+from streamcm.counting.vocabulary import MISSING, UNDECLARED, Classes
+from streamcm.errors import InputError, RowError
+from streamcm.metrics.margins import Array
+from streamcm.metrics.multilabel import EVENT_ROW, ask_of_sets
+from streamcm.metrics.names import USUAL
+from streamcm.monitoring.label_outcomes import places, resolved
+from streamcm.monitoring.outcomes import Measured, Outcomes, Reading, with_interval
+from streamcm.monitoring.rows import COLUMN, NO_TRUTH, PANE, ROW, SKIPPED, SLICE, Rows, place_of
+from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.spellings import Named, any_spelled, as_spelling
+
+
+class SetOutcomes(Outcomes):
+    row_name, column_name = "label", "outcome"
+
+    def __init__(self, settings: Settings) -> None:
+        assert settings.pred is not None
+        self._settings, self._names = settings, (settings.true, settings.pred)
+        self._labels = Classes([None])
+        declared = None if settings.rules.labels is None else Named(settings.rules.labels)
+        self._code = partial(_code, settings, declared, self._labels)
+        self._sets = LabelSets(self._labels, Encoder(self._code), settings.rules.labels)
+        self.vocabularies = [self._labels, self._sets.columns]
+        self._cells: SetCells | None = None
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return len(self._labels), len(self._sets.columns)
+
+    def one(self, values: Mapping[str, Any]) -> list[tuple[int, int]]:
+        columns = {name: [values[name]] for name in self._names}
+        rows = Rows(columns, 1, (), self._settings.bad_rows == "skip")
+        rows.codes.fill(0)
+        try:
+            self.encode(rows)
+        except RowError as error:
+            raise InputError(f"{error.column}: {error.cause}") from None
+        rows.left_out()
+        if rows.codes.min() < 0:
+            return [(min(rows.codes[[SLICE, ROW], 0].tolist()), int(rows.codes[COLUMN, 0]))]
+        return list(zip(*self.cells_of(rows).counted().codes[ROW:].tolist(), strict=True))
+
+    def encode(self, rows: Rows) -> None:
+        try:
+            self._cells = self._sets.many(*(self._column(rows, name) for name in self._names))
+        except RowError as error:
+            name = dict(zip(("y_true", "y_pred"), self._names, strict=True)).get(error.column)
+            raise RowError(error.cause, error.row, place_of(name or error.column)) from None
+        true, predicted = self._cells.left_out
+        rows.codes[ROW], rows.codes[COLUMN] = np.where(true == MISSING, NO_TRUTH, true), predicted
+        rows.all_count &= not self._cells.left_out.any()
+
+    def cells_of(self, rows: Rows) -> Entries:
+        cells, self._cells = self._cells, None
+        assert cells is not None
+        codes = np.vstack(
+            [cells.spread(rows.codes[PANE]), cells.spread(rows.codes[SLICE]), cells.codes]
+        )
+        return Entries(codes, None, {name: cells.spread(s) for name, s in rows.sums.items()})
+
+    def events_in(self, cells: Entries) -> Entries:
+        return cells[cells.codes[ROW] == EVENT_ROW]
+
+    def values(self) -> tuple[list[Any], list[Any]]:
+        return list(self._labels.values), list(self._sets.columns.values)
+
+    def adopt(self, rows: list[Any], columns: list[Any]) -> tuple[Array, Array]:
+        if not all(type(triple) is int and 0 <= triple < 2**60 for triple in columns):
+            raise InputError("an outcome is not a number of labels")
+        codes = map(self._labels.code, rows), map(self._sets.columns.code, columns)
+        return np.fromiter(codes[0], np.int32), np.fromiter(codes[1], np.int32)
+
+    def forget(self) -> None:
+        self._sets.forget()
+
+    def reading(self) -> Reading:
+        values, rules = self._labels.values[1:], self._settings.rules
+        if rules.labels is not None:
+            rules, (labels,) = resolved(rules, [values])
+        else:
+            labels = _unfused(values)
+        return SetReading(rules, labels, np.array(self._sets.columns.values))
+
+    def _column(self, rows: Rows, name: str) -> SetColumn:
+        separator, column = self._settings.multilabel, rows.columns[name]
+        if isinstance(separator, str):
+            column = split_sets(column, separator)
+        while True:
+            try:
+                return as_sets(column, name)
+            except RowError as error:  # a value that is no set at all
+                column = column.to_pylist() if hasattr(column, "to_pylist") else list(column)
+                bad = np.array([_is_one_value(value) for value in column])
+                bad[error.row] = True
+                hint = "; for text, give the separator as multilabel='|' (--separator)"
+                rows.refuse(bad, name, lambda row, cause=error.cause + hint: cause)  # type: ignore[misc]
+                column = [None if skip else v for skip, v in zip(bad, column, strict=True)]
+
+
+def _is_one_value(value: Any) -> bool:
+    return isinstance(value, str | int)
+
+
+def _code(settings: Settings, declared: Named | None, labels: Classes, value: Any) -> int:
+    try:
+        label = spelling(value) if isinstance(settings.multilabel, str) else as_label(value)
+    except InputError:
+        if settings.bad_rows == "skip":
+            return SKIPPED
+        raise
+    if label is None:
+        return MISSING
+    if declared is None:
+        return labels.code(label)
+    place = declared.place(label)
+    return (
+        UNDECLARED
+        if place is None
+        else labels.code(
+            label if not isinstance(label, Spelling) else as_spelling(declared.labels[place])
+        )
+    )
+
+
+def _unfused(values: list[Any]) -> list[Any]:
+    """Spellings that one event could hold side by side must stay apart."""
+    if not any_spelled(values):
+        return values
+    are_numbers = all(str(value.number) == value.text for value in values)
+    return [value.number if are_numbers else value.text for value in values]
+
+
+class SetReading(Reading):
+    def __init__(self, rules: ClassRules, found: list[Any], triples: Array) -> None:
+        self._rules = rules
+        self.labels = sorted(found) if rules.labels is None else list(rules.labels)
+        self.rows = np.append(np.int32(EVENT_ROW), places(found, self.labels) + 1)
+        self._triples, columns = np.unique(triples, return_inverse=True)
+        self.columns = columns.astype(np.int32)
+        self.sizes = len(self.labels) + 1, len(triples)
+
+    def check(self, metrics: Sequence[str] | None, per_class: bool) -> list[str]:
+        if metrics is None:
+            return list(USUAL["class" if per_class else "sets"])
+        for name in metrics:
+            if per_class:
+                class_question(name)
+            elif ask_of_sets(name).needs_class:
+                raise InputError(
+                    f"{name} is about one label: ask for rows per class, or average, as in "
+                    f"'micro_{name}', 'macro_{name}' or 'samples_{name}'"
+                )
+        return list(metrics)
+
+    def measure(
+        self, cells: Entries, metrics: Sequence[str], per_class: bool, z: float | None = None
+    ) -> Measured:
+        groups = LabelSetGroups(cells, self._triples, len(self.labels))
+        counts, values = groups.counts, {}
+        for name in metrics:
+            question = ask_of_sets(name)
+            values[name] = (
+                counts.margins.each_class(question) if per_class else counts.answer(question)
+            )
+            if z is not None:
+                bounds = (
+                    groups.each_label(question, z)
+                    if per_class
+                    else groups.interval(question, -1, z)
+                )
+                with_interval(values, name, bounds)
+        if not per_class:
+            return Measured(np.arange(len(counts.n)), counts.n, counts.total_weight, values)
+        margins, events = counts.margins, groups.events
+        is_label = margins.averaged
+        return Measured(
+            margins.spread(np.arange(len(counts.n)))[is_label],
+            (events.tp + events.fn)[is_label],
+            (margins.tp + margins.fn)[is_label],
+            {name: column[is_label] for name, column in values.items()},
+            margins.codes[is_label] - 1,
+        )
+
+    def snapshot(self, cells: Entries) -> MultilabelSnapshot:
+        counts = MultilabelCounts(self._rules)
+        counts.add_contents(self.labels, self._triples, cells)
+        return MultilabelSnapshot._around(counts)
