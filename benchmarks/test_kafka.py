@@ -30,9 +30,17 @@ COLUMNS = {"true": "label", "pred": "prediction", "time": "ts", "window": "1h", 
 QUIX = """
 import json, sys, tempfile, time
 from quixstreams import Application
+from quixstreams.models.topics import TopicAdmin, TopicConfig
 
 address, topic, total, tuning = sys.argv[1], sys.argv[2], int(sys.argv[3]), json.loads(sys.argv[4])
 times, latest = [], {}
+
+def described(admin, topic_names, timeout=30):  # at start-up; the mock has no DescribeConfigs
+    topics = admin.list_topics(timeout=timeout)
+    extra = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
+    return {name: TopicConfig(len(topics[name].partitions), 1, extra) for name in topic_names}
+
+TopicAdmin.inspect_topics = described
 
 def count(cells, event):
     key = event["label"] + " " + event["prediction"]
@@ -148,7 +156,7 @@ def with_quix(broker, topic, total):
     ("name", "peer", "count", "rounds", "target"),
     [
         ("json.loads + river", with_river, 2_000_000, 3, 3),
-        ("Quix Streams", with_quix, 500_000, 2, 10),
+        ("Quix Streams", with_quix, 700_000, 2, 10),
     ],
     ids=["river", "quix"],
 )

@@ -15,9 +15,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamcm.cli.config import config_option, section
-from streamcm.cli.options import counting_flags, option, switch, take_settings
+from streamcm.cli.options import (
+    counting_flags,
+    join_flags,
+    option,
+    switch,
+    take_join,
+    take_settings,
+)
 from streamcm.cli.output import Output, check_not_an_input, output_flags
-from streamcm.counting.labels import Spelling
 from streamcm.display.text import clipped, counted, metric_text, visible
 from streamcm.errors import InputError
 from streamcm.monitoring.monitor import Monitor
@@ -30,8 +36,8 @@ if TYPE_CHECKING:
 
 _LOG_EVERY = 10.0  # seconds between status lines that are not on a terminal
 _OWN = (
-    *("brokers", "topic", "state", "truth_topic", "id", "truth_time", "model", "default_after"),
-    *("horizon", "group", "until_end", "accept_gaps", "save_every", "timeout"),
+    *("brokers", "topic", "state", "truth_topic", "horizon", "group"),
+    *("until_end", "accept_gaps", "save_every", "timeout"),
 )
 
 
@@ -41,11 +47,7 @@ _OWN = (
 @option("--state", metavar="FILE|URL", required=True, help="An SQLite file or a PostgreSQL URL.")
 @counting_flags
 @option("--truth-topic", metavar="T", help="Labels, to join to the predictions by --id.")
-@option("--id", metavar="COL", help="What a label and its prediction share.")
-@option("--truth-time", metavar="COL", help="Of two labels, the later by this column wins.")
-@option("--model", metavar="COL", help="Lets several models score one id.")
-@option("--default-label", metavar="LABEL", help="The class of what gets no label in time.")
-@option("--default-after", metavar="LENGTH", help="How long that time is.")
+@join_flags
 @option("--horizon", metavar="LENGTH", help="Forget ids after this long.")
 @click.option("--input-format", type=click.Choice(FORMATS), default="json", help="Of messages.")
 @option("--registry", metavar="URL", help="The Schema Registry, for Avro.")
@@ -56,9 +58,7 @@ _OWN = (
 @option("--timeout", metavar="SECONDS", type=float, default=20.0, help="To wait for a server.")
 @output_flags
 @config_option
-def command(
-    input_format: str, registry: str | None, default_label: str | None, **given: Any
-) -> None:
+def command(input_format: str, registry: str | None, **given: Any) -> None:
     """Count the predictions in a Kafka topic, each exactly once.
 
     Without --time, windows follow the records' timestamps. Run the same command several times
@@ -68,15 +68,14 @@ def command(
     given["time"] = RECORD_TIME if given["window"] else None
     settings = take_settings(given)
     settings["time"] = time_column or settings["time"]
-    own = {name: given.pop(name) for name in _OWN}
+    own = {name: given.pop(name) for name in _OWN} | take_join(given)
     output = Output(**given)
-    check_not_an_input((own["state"],), output.output)
-    output.results(Monitor(**settings))  # a mistyped metric should not cost a whole run
+    check_not_an_input((own["state"],), output.output, output.html)
+    output.check(Monitor(**settings))  # a mistyped metric should not cost a whole run
     with _stop_on_signals() as stop, _StatusLine(output.metrics) as status_line:
         store = consume(
             **own,
             **settings,
-            default_label=None if default_label is None else Spelling(default_label.strip()),
             format=input_format,
             client=section("kafka"),
             registry=section("registry") | ({"url": registry} if registry else {}),
@@ -162,6 +161,7 @@ def _current_window(store: Store, metrics: list[str]) -> str:
     # Of the sliding windows that hold the newest pane, the first is the full one.
     window = store.settings.window
     row = rows[-min(len(rows), window.span if window else 1)]
-    start, _ = row.pop("window_start", None), row.pop("window_end", None)
-    values = [f"{k} {metric_text(v) if isinstance(v, float) else v}" for k, v in row.items()]
+    start = row.get("window_start")
+    numbers = {name: value for name, value in row.items() if type(value) in (int, float)}
+    values = [f"{k} {metric_text(v) if type(v) is float else f'{v:,}'}" for k, v in numbers.items()]
     return f"{f'{start:%Y-%m-%d %H:%M:%S}' if start else 'all time'}: {', '.join(values)}"

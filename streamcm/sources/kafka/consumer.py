@@ -157,6 +157,8 @@ def _fields(settings: Settings, keywords: Mapping[str, Any]) -> list[Fields]:
     """What to read from each topic."""
     from streamcm.sources.kafka.decoded import Fields
 
+    if settings.multilabel is True:
+        raise InputError("in a topic, sets of labels must be text: give their --separator")
     join = JoinSettings.checked(settings, **keywords)
     classes = {settings.true, settings.pred}
     spelled = {*classes, *settings.by, keywords["id"], keywords["model"]}

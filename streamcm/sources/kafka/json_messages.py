@@ -22,6 +22,7 @@ from streamcm.sources.kafka.decoded import Fields, Refuse, Rows, format_hint, un
 from streamcm.sources.kafka.records import Records
 
 _FEW = 16
+_MANY_BYTES = 1 << 18  # enough to repay a second thread
 _Sort = tuple[pa.DataType, ...]
 
 
@@ -54,7 +55,7 @@ class JsonDecoder:
         if (data := _as_lines(values)) is None:
             return None
         try:
-            table = parse_lines(data, self._types)
+            table = parse_lines(data, self._types, use_threads=len(data) > _MANY_BYTES)
             is_exact = not any(self._may_be_rounded(table, path) for path in self._types)
             return self._columns(table) if is_exact else None
         except pa.ArrowException:

@@ -13,7 +13,7 @@ from streamcm.errors import InputError
 from streamcm.sources.kafka.place import Place
 from streamcm.sources.kafka.records import Records
 
-FULL_BATCH, _FULL_BYTES = 1 << 17, 32 << 20
+FULL_BATCH, _FULL_BYTES = 1 << 18, 32 << 20
 # The client's message objects are let go before they leave the cache or wake the garbage
 # collector. Taking a whole batch of them at once is four times slower.
 _AT_ONCE = 512

@@ -175,9 +175,10 @@ def test_counts_equal_a_batch_join_after_every_failure(
     try:
         group.until_all_count()
         group.freeze_until_fenced()
-        for how in (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM):
-            time.sleep(chance.uniform(0, 0.3))
-            group.replace(chance.randrange(3), how)
+        for signals in ([signal.SIGKILL], [signal.SIGTERM, signal.SIGKILL]):
+            for number, how in zip(chance.sample(range(3), len(signals)), signals, strict=True):
+                time.sleep(chance.uniform(0, 0.3))
+                group.replace(number, how)
             group.until_all_count()
         refuse, allow = REFUSE_WRITES[database]
         execute(state, refuse)
