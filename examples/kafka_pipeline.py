@@ -59,7 +59,7 @@ def main(seconds, state):
         window = "30m"
         metric = ["precision", "recall"]
         [kafka]
-        session.timeout.ms = 2000
+        session.timeout.ms = 4000
         heartbeat.interval.ms = 500
     """)
     consume = [*STREAMCM, "consume", "--config", config, "--state", state]

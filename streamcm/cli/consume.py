@@ -114,6 +114,7 @@ class _StatusLine(logging.Handler):
         self._metrics, self._is_terminal = list(metrics), sys.stderr.isatty()
         self._clear = "\r\x1b[K" if self._is_terminal else ""
         self._due = self._last_cost = 0.0
+        self._messages = 0
 
     def __enter__(self) -> _StatusLine:
         log.addHandler(self)
@@ -129,7 +130,9 @@ class _StatusLine(logging.Handler):
         click.echo(self._clear + visible(record.getMessage()), err=True)
 
     def show(self, store: Store, status: Status) -> None:
-        if (started := time.monotonic()) < self._due:
+        is_first = status.messages and not self._messages
+        self._messages = status.messages
+        if (started := time.monotonic()) < self._due and not is_first:
             return
         parts = [
             f"{status.rate:,.0f} messages/s",
@@ -144,7 +147,7 @@ class _StatusLine(logging.Handler):
             line = clipped(line, shutil.get_terminal_size().columns - 1)
         click.echo(self._clear + line, err=True, nl=not self._is_terminal)
         # However large the state, reading it for this line takes a small share of the time.
-        pause = 0.0 if self._is_terminal or not status.messages else _LOG_EVERY
+        pause = 0.0 if self._is_terminal else _LOG_EVERY
         cost = time.monotonic() - started
         self._due = started + max(pause, 20 * min(cost, self._last_cost))
         self._last_cost = cost

@@ -71,8 +71,6 @@ def test_one_file_holds_every_flag_and_the_command_line_comes_first(broker, flag
         format = "csv"
         [kafka]
         client.id = "from-a-file"
-        [[alerts]]
-        metric = "recall"
         """
     )
     done = run("consume", "--config", "c.toml", "--pred", "guess")

@@ -89,6 +89,13 @@ def test_a_backfill_counts_windows_and_slices_and_resumes_where_it_ended(broker,
     assert store.monitor().tally == {"received": 900, "counted": 900}
 
 
+def test_the_newer_group_protocol_works_too(broker, state):
+    topic = broker.topic(2)
+    broker.send(topic, events(50), key="id")
+    store = backfill(broker, topic, state, client={"group.protocol": "consumer"})
+    assert matrix_of(store) == matrix(events(50))
+
+
 def test_an_empty_topic_ends_at_once(broker, state):
     assert backfill(broker, broker.topic(2), state).monitor().tally["received"] == 0
 
