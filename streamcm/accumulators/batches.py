@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.matrix_counts import MatrixCounts
-from streamcm.counting.columns import Column, as_column, check_lengths, is_scalar
+from streamcm.counting.columns import Column, as_column
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import Entries, weight_sums
 from streamcm.counting.integer_pairs import COUNTABLE, IntegerPairs, span_of
+from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import as_label
-from streamcm.counting.numbers import as_weight, as_weights
+from streamcm.counting.numbers import weights_of
 from streamcm.counting.tensors import counted_on_device, flattened, is_tensor
 from streamcm.counting.vocabulary import IGNORED, MISSING, MOST_CLASSES
 from streamcm.errors import InputError, RowError
@@ -70,20 +71,11 @@ class Batches:
                 return
         columns = {"y_true": as_column(y_true, "y_true"), "y_pred": as_column(y_pred, "y_pred")}
         true, predicted = columns.values()
-        if w is not None and not is_scalar(w):
-            columns["w"] = as_column(w, "w")
-        rows = check_lengths(columns)
-        if w is None:
-            if not rows or (t is None and self._add_integers(true, predicted)):
-                return
-            weights = None
-        else:
-            weights = (
-                as_weights(columns["w"], "w") if "w" in columns else np.full(rows, as_weight(w))
-            )
-            if (weights == 1).all():
-                weights = None
-        self._add_any(true, predicted, weights, t)
+        weights = weights_of(w, columns)
+        if len(true) and not (
+            weights is None and t is None and self._add_integers(true, predicted)
+        ):
+            self._add_any(true, predicted, weights, t)
 
     def settle(self) -> None:
         """Sort the pairs that were counted by value into their classes."""
@@ -91,13 +83,13 @@ class Batches:
         self.pairs = None
         if pairs is None or not pairs.events:
             return
-        block, events = pairs.block, pairs.events
+        block = pairs.block
         for value in counts.rules.ignore:
             if 0 <= value - pairs.low < len(block):
-                counts.left_out["ignored"] += (ignored := int(block[value - pairs.low].sum()))
+                counts.left_out["ignored"] += int(block[value - pairs.low].sum())
                 block[value - pairs.low] = 0
-                events -= ignored
         totals = pairs.totals()
+        events = int(totals[:2].sum())
         used = np.flatnonzero(totals.any(axis=0))
         codes = np.array([counts.classes.code(pairs.low + i) for i in used.tolist()], np.int32)
         counts.reserve()
@@ -117,6 +109,7 @@ class Batches:
             return False  # the host finds the position
         return True
 
+    @uninterrupted
     def _add_integers(self, true: Column, predicted: Column) -> bool:
         counts = self._counts
         if counts.ledger.window is not None or counts.ledger.cells.keeps_totals_for(len(true)):
@@ -158,6 +151,7 @@ class Batches:
         used = np.flatnonzero(pairs.totals().any(axis=0))
         return all(self._counts.rules.allows(pairs.low + i) for i in used.tolist())
 
+    @uninterrupted
     def _add_any(
         self,
         true: Column,

@@ -21,6 +21,7 @@ from streamcm.accumulators.river_protocol import RiverProtocol
 from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, Counter, as_entries, keyed
 from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.integer_pairs import COUNTABLE
+from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import can_be_a_key
 from streamcm.counting.numbers import HEAVIEST, as_number, as_weight
 from streamcm.counting.vocabulary import CLASS_BITS, IGNORED, MISSING
@@ -77,7 +78,7 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
         cls, matrix: Any, labels: Iterable[Any] | None = None, **settings: Any
     ) -> ConfusionMatrix:
         """Start from counts whose rows are true classes: `labels`, or else 0, 1, 2 and so on."""
-        return cls._around(counts_from_matrix(matrix, labels, **settings))  # type: ignore[no-any-return]
+        return cls._around(counts_from_matrix(matrix, labels, **settings))
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1, t: Any = None) -> None:
         """Count one event of weight `w`. Under decay by time, `t` is when it happened."""
@@ -224,6 +225,13 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
             self._batches.forget_classes_after(known)
 
     def _settled(self) -> MatrixCounts:
+        if self._tail or self._counters is not None or self._batches.pairs is not None:
+            self._count_what_waits()
+        self._reverts = None
+        return self._counts
+
+    @uninterrupted
+    def _count_what_waits(self) -> None:
         counts = self._counts
         if self._counters is not None:
             counters = [counter for row in self._counters.values() for counter in row.values()]
@@ -236,8 +244,6 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
             self._followers = {}
             tail, self._tail = self._tail, []
             counts.ledger.add(as_entries(tail))
-        self._reverts = None
-        return counts
 
     def _empty_full_tail(self) -> None:
         followed = bool(self._followers)

@@ -40,8 +40,9 @@ class Ledger(Generic[Store]):
         return 1.0
 
     def reserve(self, *sizes: int) -> None:
-        self._cells.reserve(*sizes)
-        self._sizes = sizes
+        if sizes != self._sizes:
+            self._cells.reserve(*sizes)
+            self._sizes = sizes
 
     def add_events(self, events: Entries, times: Any = None) -> None:
         """Count events in their order, but for those with a negative code."""

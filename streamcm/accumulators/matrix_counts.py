@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.base import check_room, check_same_settings
 from streamcm.accumulators.class_rules import ClassRules
-from streamcm.accumulators.ledgers import DecayLedger, Ledger, new_ledger
-from streamcm.accumulators.windows import Decay, Last, check_window_merges
+from streamcm.accumulators.ledger_counts import LedgerCounts
+from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.entries import Entries
 from streamcm.counting.labels import Label, as_label
 from streamcm.counting.pair_cells import PairCells
@@ -24,68 +22,29 @@ from streamcm.metrics.question import Question
 FADED = 1e-280
 
 
-class MatrixCounts:
-    """Not thread-safe: its owner holds the lock."""
-
+class MatrixCounts(LedgerCounts[PairCells]):
     def __init__(self, rules: ClassRules, window: Last | Decay | None = None) -> None:
-        self.rules = rules
-        self.classes = rules.new_classes()
+        super().__init__(rules, window, PairCells)
         self.ignored = [self.classes.codes[value] for value in rules.ignore]
-        self._room = len(self.classes)
-        self.ledger: Ledger[PairCells] = new_ledger(window, PairCells, self._room, self._room)
-        self.left_out: Counter[str] = Counter()
         self.decayed = isinstance(window, Decay)
         self.heaviest_reverted = 0.0
 
-    def reserve(self) -> None:
-        """Call after classes have joined."""
-        if len(self.classes.values) > self._room:
-            self._room = 1 << (len(self.classes) - 1).bit_length()
-            self.ledger.reserve(self._room, self._room)
+    def _sizes(self) -> tuple[int, int]:
+        classes = len(self.classes.values)
+        return classes, classes
 
-    def recoded(self, values: Sequence[Label], entries: Entries) -> Entries:
-        """Entries whose codes point into `values`, under our codes. New classes join, or none."""
-        used = np.zeros(len(values), bool)
-        used[entries.codes] = True
-        codes = np.zeros(len(values), np.int32)
-        known = len(self.classes)
-        try:
-            codes[used] = [self.classes.code(values[c]) for c in np.flatnonzero(used).tolist()]
-        except InputError:
-            self.classes.truncate(known)
-            raise
-        self.reserve()
-        return Entries(codes.take(entries.codes), entries.counts, entries.sums)
-
-    def copy(self, *, windowed: bool = True) -> MatrixCounts:
-        """Classes that no longer occur are dropped. Without the window, the present counts."""
+    def _empty(self) -> MatrixCounts:
         twin = MatrixCounts(self.rules)
-        if windowed:
-            twin.ledger = self.ledger.like(twin._room, twin._room)
-        twin.ledger.expired = self.ledger.expired
-        entries = self.ledger.contents() if windowed else self.ledger.present()
-        twin.ledger.add(twin.recoded(self.classes.values, entries))
-        twin.left_out, twin.decayed = self.left_out.copy(), self.decayed
-        twin.heaviest_reverted = self.heaviest_reverted
+        twin.decayed, twin.heaviest_reverted = self.decayed, self.heaviest_reverted
         return twin
 
-    def absorb(self, other: MatrixCounts) -> None:
-        check_window_merges(self.ledger.window)
-        check_window_merges(other.ledger.window)
-        if (self.rules, self.ledger.window) != (other.rules, other.ledger.window):
-            check_same_settings(self.settings(), other.settings())
-        check_room(self.ledger.n + other.ledger.n)
-        entries = self.recoded(other.classes.values, other.ledger.present())
-        if isinstance(self.ledger, DecayLedger) and isinstance(other.ledger, DecayLedger):
-            self.ledger.add_decayed(entries, other.ledger.clock.now)
-        else:
-            self.ledger.add(entries)
-        self.ledger.expired += other.ledger.expired
-        self.left_out.update(other.left_out)
-        self.decayed |= other.decayed
+    def recoded(self, values: Sequence[Label], entries: Entries) -> Entries:
+        codes = self._codes_for(values, entries.codes, self.classes.code)
+        return Entries(codes.take(entries.codes), entries.counts, entries.sums)
 
-    def settings(self) -> dict[str, Any]:
-        return {**self.rules.as_settings(), "window": self.ledger.window}
+    def absorb(self, other: MatrixCounts) -> None:
+        super().absorb(other)
+        self.decayed |= other.decayed
 
     def occurring(self) -> list[Label]:
         events = self.ledger.cells.totals().events

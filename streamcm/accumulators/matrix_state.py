@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamcm.accumulators.base import State, check_mergeable
+from streamcm.accumulators.locked import LockedState
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.metric_methods import Average, MetricMethods
 from streamcm.accumulators.windows import Decay, Last
@@ -21,46 +20,16 @@ if TYPE_CHECKING:
     from streamcm.accumulators.snapshot import Snapshot
 
 
-class MatrixState(MetricMethods, State):
+class MatrixState(MetricMethods, LockedState[MatrixCounts]):
     """Every read takes the lock, and sees the counts with all waiting events in them."""
 
-    __slots__ = ("_counts", "_followers", "_lock")
-
-    _counts: MatrixCounts
-
-    def _start(self, counts: MatrixCounts) -> None:
-        self._counts, self._followers, self._lock = counts, {}, threading.Lock()
-
-    def _settled(self) -> MatrixCounts:
-        """The counts with every event in them. Hold the lock."""
-        return self._counts
-
-    @classmethod
-    def _around(cls, counts: MatrixCounts) -> Any:
-        matrix = cls.__new__(cls)
-        matrix._start(counts)
-        return matrix
-
-    def _copied_counts(self, *, windowed: bool = True) -> MatrixCounts:
-        with self._lock:
-            return self._settled().copy(windowed=windowed)
-
-    def _copy(self) -> Any:
-        return self._around(self._copied_counts())
-
-    def _absorb(self, other: Any) -> None:
-        check_mergeable(self, other, MatrixState)
-        # Both locks, in one order for everybody, so that a.merge(b) and b.merge(a) cannot jam.
-        first, second = sorted([self._lock, other._lock], key=id)
-        with first, threading.Lock() if second is first else second:
-            self._settled().absorb(other._settled())
-            self._followers = {}
+    __slots__ = ()
 
     def snapshot(self) -> Snapshot:
         """An immutable copy of the present counts, which reads like this one."""
         from streamcm.accumulators.snapshot import Snapshot
 
-        return Snapshot._around(self._copied_counts(windowed=False))  # type: ignore[no-any-return]
+        return Snapshot._around(self._copied_counts(windowed=False))
 
     @property
     def n(self) -> int:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamcm.accumulators.base import Accumulator, State, check_mergeable
+from streamcm.accumulators.base import Accumulator
 from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.locked import LockedState
 from streamcm.accumulators.matrix_reads import class_question, tally_of
 from streamcm.accumulators.multilabel_counts import MultilabelCounts
 from streamcm.counting.labels import Label
@@ -23,34 +23,10 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-class MultilabelReads(State):
+class MultilabelReads(LockedState[MultilabelCounts]):
     """What a live multilabel matrix and its snapshot share."""
 
-    __slots__ = ("_counts", "_lock")
-
-    def _start(self, counts: MultilabelCounts) -> None:
-        self._counts, self._lock = counts, threading.Lock()
-
-    @classmethod
-    def _around(cls, counts: MultilabelCounts) -> Self:
-        matrix = cls.__new__(cls)
-        matrix._start(counts)
-        return matrix
-
-    def _copied_counts(self) -> MultilabelCounts:
-        twin = MultilabelCounts(self._counts.rules)
-        with self._lock:
-            twin.absorb(self._counts)
-        return twin
-
-    def _copy(self) -> Self:
-        return self._around(self._copied_counts())
-
-    def _absorb(self, other: Any) -> None:
-        check_mergeable(self, other, MultilabelReads)
-        theirs = other._copied_counts()  # so that no thread ever holds two locks
-        with self._lock:
-            self._counts.absorb(theirs)
+    __slots__ = ()
 
     def _reading(self) -> tuple[list[Label], SetCounts]:
         with self._lock:

@@ -13,13 +13,13 @@ from streamcm.accumulators.base import check_room, check_same_settings
 from streamcm.accumulators.batches import MISSING_HINT
 from streamcm.accumulators.class_rules import ClassRules
 from streamcm.counting.cells import Cells
-from streamcm.counting.columns import as_column, check_lengths, is_scalar
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.label_sets import TP, LabelSets, unpacked
 from streamcm.counting.labels import Label, as_label
-from streamcm.counting.numbers import as_weight, as_weights
-from streamcm.counting.set_columns import as_sets
+from streamcm.counting.numbers import as_weight, weights_of
+from streamcm.counting.set_columns import SetColumn, as_sets
 from streamcm.counting.vocabulary import MISSING, Classes
 from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
@@ -98,12 +98,11 @@ class MultilabelCounts:
     def add_many(self, y_true: Any, y_pred: Any, w: Any) -> None:
         columns = {"y_true": as_sets(y_true, "y_true"), "y_pred": as_sets(y_pred, "y_pred")}
         true, predicted = columns.values()
-        if w is not None and not is_scalar(w):
-            columns["w"] = as_column(w, "w")
-        events, weights = check_lengths(columns), None
-        if w is not None:
-            each = "w" in columns
-            weights = as_weights(columns["w"], "w") if each else np.full(events, as_weight(w))
+        self._add_sets(true, predicted, weights_of(w, columns))
+
+    @uninterrupted
+    def _add_sets(self, true: SetColumn, predicted: SetColumn, weights: Array | None) -> None:
+        events = len(true)
         if not events:
             return
         with self._all_or_nothing():
@@ -136,6 +135,7 @@ class MultilabelCounts:
         self._cells.reserve(*self._sizes())
         self._cells.add(entries)
 
+    @uninterrupted
     def _settle(self) -> None:
         rows, columns, weights = self._tail
         if rows:
@@ -169,6 +169,11 @@ class MultilabelCounts:
             self._add(cells.mapped(np.array([EVENT_ROW, *rows]), np.array(columns, np.int32)))
         self._name(rows)
         self.n += events
+
+    def copy(self, *, windowed: bool = True) -> MultilabelCounts:
+        twin = MultilabelCounts(self.rules)
+        twin.absorb(self)
+        return twin
 
     def absorb(self, other: MultilabelCounts) -> None:
         check_same_settings(self.rules.as_settings(), other.rules.as_settings())

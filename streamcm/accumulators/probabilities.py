@@ -16,13 +16,13 @@ from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.matrix_reads import tally_of
 from streamcm.accumulators.probability_counts import LOG_LOSS, ProbabilityCounts
 from streamcm.accumulators.probability_input import NAME, as_matrix, as_row, unscored_rows
-from streamcm.accumulators.score_batches import left_out_of, weights_of
+from streamcm.accumulators.score_batches import left_out_of
 from streamcm.accumulators.snapshot import Snapshot
 from streamcm.counting.columns import as_column
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import Entries
 from streamcm.counting.labels import Label, as_label
-from streamcm.counting.numbers import as_weight
+from streamcm.counting.numbers import as_weight, weights_of
 from streamcm.counting.vocabulary import IGNORED, MISSING
 from streamcm.errors import InputError, RowError, shown
 from streamcm.metrics import score_catalog
@@ -120,7 +120,7 @@ class ClassProbabilities(Accumulator):
             pairs = self._counts.parts["pairs"].entries()
             matrix.left_out.update(self._counts.left_out)
         matrix.ledger.add(matrix.recoded(self._counts.labels, pairs))
-        return Snapshot._around(matrix)  # type: ignore[no-any-return]
+        return Snapshot._around(matrix)
 
     def top_k_accuracy(self, k: int) -> float:
         """The share of truths among exactly k classes: the likeliest, and of equals the last."""

@@ -2,31 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-
 from streamcm.accumulators.class_rules import ClassRules
-from streamcm.counting.columns import Column, as_column, check_lengths, is_scalar
-from streamcm.counting.numbers import as_weight, as_weights
 from streamcm.counting.vocabulary import IGNORED, MISSING
 from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
 
 _MISSING_HINT = "the value is missing; missing='skip' leaves such events out"
-
-
-def weights_of(w: Any, columns: dict[str, Column]) -> Array | None:
-    """A weight for each row of the columns, whose lengths must agree, or None if all are 1."""
-    if w is None:
-        check_lengths(columns)
-        return None
-    if is_scalar(w):
-        weights = np.full(check_lengths(columns), as_weight(w))
-    else:
-        weights = as_weights(as_column(w, "w"), "w")
-        check_lengths({**columns, "w": weights})
-    return None if (weights == 1).all() else weights
 
 
 def check_missing(rules: ClassRules, column: str, row: int | None = None) -> None:

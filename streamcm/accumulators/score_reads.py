@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
-from streamcm.accumulators.base import State, check_mergeable
+from streamcm.accumulators.locked import LockedState
 from streamcm.accumulators.matrix_counts import FADED
 from streamcm.accumulators.matrix_reads import Normalize, tally_of
 from streamcm.accumulators.metric_methods import Average, MetricMethods
@@ -30,38 +29,10 @@ if TYPE_CHECKING:
     from streamcm.accumulators.scores import ScoreSnapshot
 
 
-class ScoreReads(MetricMethods, State):
+class ScoreReads(MetricMethods, LockedState[ScoreCounts]):
     """Every read takes the lock. A metric that is undefined, as AUC is for one class, is NaN."""
 
-    __slots__ = ("_counts", "_followers", "_lock")
-
-    _counts: ScoreCounts
-
-    def _start(self, counts: ScoreCounts) -> None:
-        self._lock, self._counts, self._followers = threading.Lock(), counts, {}
-
-    def _settled(self) -> ScoreCounts:
-        """The counts with every event in them. Hold the lock."""
-        return self._counts
-
-    @classmethod
-    def _around(cls, counts: ScoreCounts) -> Self:
-        scores = cls.__new__(cls)
-        scores._start(counts)
-        return scores
-
-    def _copied_counts(self, *, windowed: bool = True) -> ScoreCounts:
-        with self._lock:
-            return self._settled().copy(windowed=windowed)
-
-    def _copy(self) -> Self:
-        return self._around(self._copied_counts())
-
-    def _absorb(self, other: Any) -> None:
-        check_mergeable(self, other, ScoreReads)
-        theirs = other._copied_counts()
-        with self._lock:
-            self._settled().absorb(theirs)
+    __slots__ = ()
 
     def _present(self) -> tuple[TwoClasses, Entries, dict[str, int]]:
         """The classes, the cells as (is positive, bin), and the events left out."""

@@ -11,16 +11,17 @@ import numpy as np
 from streamcm.accumulators.base import Accumulator
 from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.ledgers import DecayLedger
-from streamcm.accumulators.score_batches import check_missing, left_out_of, weights_of
+from streamcm.accumulators.score_batches import check_missing, left_out_of
 from streamcm.accumulators.score_counts import ScoreCounts
 from streamcm.accumulators.score_reads import ScoreReads
 from streamcm.accumulators.windows import Decay, Last
-from streamcm.counting.bins import Bins, bins_for
-from streamcm.counting.columns import as_column
+from streamcm.counting.bins import Bins, Scores, bins_for
+from streamcm.counting.columns import Column, as_column
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import Entries
+from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import Label, can_be_a_key
-from streamcm.counting.numbers import as_weight
+from streamcm.counting.numbers import as_weight, weights_of
 from streamcm.counting.score_kernels import ScoreBlock, count_scores
 from streamcm.counting.vocabulary import IGNORED, MISSING
 from streamcm.errors import InputError, RowError
@@ -137,12 +138,24 @@ class ScoreHistogram(ScoreReads, Accumulator):
         scores = counts.bins.scores(columns["y_score"])
         if scores.bad is not None:
             raise RowError(scores.cause(row := int(scores.bad.argmax())), row, "y_score")
+        self._add_batch(columns["y_true"], scores, weights, t)
+
+    def advance(self, t: Any) -> None:
+        """Under decay by time, let the clock run on to `t`, however far that is."""
+        with self._lock:
+            if not isinstance(ledger := self._settled().ledger, DecayLedger):
+                raise InputError("advance belongs to decay by time, as in Decay(half_life='10m')")
+            ledger.advance(ledger.clock.read(t))
+
+    @uninterrupted
+    def _add_batch(self, true: Column, scores: Scores, weights: Array | None, t: Any) -> None:
+        counts = self._counts
         rows = np.empty(len(scores.values), np.int32)
         with self._lock:
             self._empty_tail()
             known, left_out = len(counts.classes), {}
             try:
-                lowest = self._encoder.encode(columns["y_true"], rows)
+                lowest = self._encoder.encode(true, rows)
                 if error := self._encoder.refusal(rows, "y_true"):
                     raise error
                 if lowest < 0 or scores.missing is not None:
@@ -153,13 +166,6 @@ class ScoreHistogram(ScoreReads, Accumulator):
                 raise
             if left_out:
                 counts.left_out.update(left_out)
-
-    def advance(self, t: Any) -> None:
-        """Under decay by time, let the clock run on to `t`, however far that is."""
-        with self._lock:
-            if not isinstance(ledger := self._settled().ledger, DecayLedger):
-                raise InputError("advance belongs to decay by time, as in Decay(half_life='10m')")
-            ledger.advance(ledger.clock.read(t))
 
     def _update_checked(self, y_true: Any, y_score: Any, weight: float, t: Any) -> None:
         counts, ledger = self._counts, self._counts.ledger
@@ -191,6 +197,7 @@ class ScoreHistogram(ScoreReads, Accumulator):
         self._counts.classes.truncate(known)
         self._encoder.forget()
 
+    @uninterrupted
     def _empty_tail(self) -> None:
         if not (waiting := len(self._tail)):
             return
@@ -228,6 +235,7 @@ class ScoreHistogram(ScoreReads, Accumulator):
                 self._block = ScoreBlock(bins.guide, classes)
         return self._block
 
+    @uninterrupted
     def _empty_block(self) -> None:
         if self._block is not None:
             self._counts.reserve()

@@ -88,9 +88,10 @@ class Cells:
             if plain and (count := _count_events.if_worthwhile(1e-5 + 1e-8 * rows)):
                 count(np.ascontiguousarray(entries.codes), self._bits, store.counts)
                 return
-        entries = entries.counted()
-        if len(entries):
-            store.add(_pack(entries.codes, self._bits), entries.counts, entries.sums)
+        for start in range(0, rows, _CHUNK):  # so that a large batch needs no copies of its size
+            part = (entries if rows <= _CHUNK else entries[start : start + _CHUNK]).counted()
+            if len(part):
+                store.add(_pack(part.codes, self._bits), part.counts, part.sums)
 
     def add_block(self, rows: Array, columns: Array, block: Array, events: int) -> None:
         """Add a matrix of `events` plain counts to two axes, at distinct codes."""

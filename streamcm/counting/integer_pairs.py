@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from streamcm.counting import jit
 from streamcm.counting.cells import worth_dense
+from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.jit import kernel
 from streamcm.counting.threads import in_threads, shares
 from streamcm.metrics.margins import Array
@@ -53,7 +55,7 @@ class IntegerPairs:
     def __init__(self, low: int, width: int) -> None:
         self.low = low
         self.block = np.zeros((width, width), np.uint32)
-        self.events = 0
+        self.events = 0  # never fewer than the block holds, even after Ctrl-C
 
     @classmethod
     def around(cls, spans: list[tuple[int, int]], events_seen: int) -> IntegerPairs | None:
@@ -87,26 +89,42 @@ class IntegerPairs:
         rows = len(true)
         if self.events + rows > _MOST_EVENTS:
             return False
+        self.events += rows
+        count = (
+            _count_pairs.compiled
+            if rows < 2 * _ROWS_PER_THREAD and jit.mode != "interpret"
+            else None
+        )
+        if (
+            count(true, predicted, self.low, self.block)
+            if count
+            else self._add_otherwise(true, predicted)
+        ):
+            return True
+        self.events -= rows
+        return False
+
+    @uninterrupted
+    def _add_otherwise(self, true: Array, predicted: Array) -> bool:
+        """Before the kernel is compiled, or for so many rows that threads share them."""
+        rows = len(true)
         count = _count_pairs.choose(1e-6 * rows)
         if rows < 2 * _ROWS_PER_THREAD:
-            if not count(true, predicted, self.low, self.block):
-                return False
-        else:
+            return bool(count(true, predicted, self.low, self.block))
 
-            def count_share(share: slice) -> Array | None:
-                # The padding keeps two threads' counters off one cache line.
-                block = np.zeros(self.block.size + 64, np.uint32)[32:-32].reshape(self.block.shape)
-                return block if count(true[share], predicted[share], self.low, block) else None
+        def count_share(share: slice) -> Array | None:
+            # The padding keeps two threads' counters off one cache line.
+            block = np.zeros(self.block.size + 64, np.uint32)[32:-32].reshape(self.block.shape)
+            return block if count(true[share], predicted[share], self.low, block) else None
 
-            blocks = in_threads(count_share, shares(rows, max(_ROWS_PER_THREAD, self.block.size)))
-            whole = [block for block in blocks if block is not None]
-            if len(whole) < len(blocks):
-                return False
-            if not self.events:
-                self.block = whole.pop()
-            for block in whole:
-                self.block += block
-        self.events += rows
+        blocks = in_threads(count_share, shares(rows, max(_ROWS_PER_THREAD, self.block.size)))
+        whole = [block for block in blocks if block is not None]
+        if len(whole) < len(blocks):
+            return False
+        if self.events == rows:
+            self.block = whole.pop()
+        for block in whole:
+            self.block += block
         return True
 
 

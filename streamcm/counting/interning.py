@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from streamcm.counting.jit import kernel
-from streamcm.counting.parser_jit import parser_kernel
 from streamcm.metrics.margins import Array
 
 UNRESOLVED = -16
@@ -112,7 +111,7 @@ def _known_run(
     return np.int64(at)
 
 
-@parser_kernel(_word, _load, _known_run)
+@kernel(_word, _load, _known_run)
 def intern_text(
     offsets: Array,
     data: Array,

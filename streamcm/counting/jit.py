@@ -16,10 +16,14 @@ _PATIENCE, _PATIENCE_WITH_NUMBA = 0.25, 0.02
 mode = os.environ.get("STREAMCM_KERNELS", "auto")  # or "compile", or "interpret"
 _seconds_spent = 0.0
 _compiling = threading.Lock()
+_registered: set[Callable[..., Any]] = set()
+# Kernels allocate nothing, so they need no reference counts (_nrt). Without those and checks for
+# division by zero, loops over text run four times as fast.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 
 class Kernel:
-    """A loop over arrays, with the plain functions that it calls.
+    """A loop over arrays that allocates none, with the plain functions that it calls.
 
     Compiled code checks no bounds, so a kernel checks each index that comes from data.
     """
@@ -60,12 +64,14 @@ class Kernel:
 
             if self.compiled is not None:
                 return
-            for helper in self._helpers:
-                register_jitable(inline="always")(helper)
+            for helper in set(self._helpers) - _registered:
+                # Inlining by LLVM, rather than by Numba, compiles many times sooner.
+                register_jitable(forceinline=True, **_OPTIONS)(helper)
+                _registered.add(helper)
             try:
-                self.compiled = numba.njit(nogil=True, cache=True)(self._source)
+                self.compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(self._source)
             except RuntimeError:  # no folder for the cache can be written
-                self.compiled = numba.njit(nogil=True)(self._source)
+                self.compiled = numba.njit(nogil=True, **_OPTIONS)(self._source)
 
 
 def kernel(*helpers: Callable[..., Any]) -> Callable[[Callable[..., Any]], Kernel]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.counting.columns import Column, is_arrow
+from streamcm.counting.columns import Column, as_column, check_lengths, is_arrow, is_scalar
 from streamcm.counting.labels import Spelling, plain
 from streamcm.errors import InputError, RowError, shown
 from streamcm.metrics.margins import Array
@@ -67,6 +67,19 @@ def as_weights(column: Column, name: str) -> Array:
         row = int(bad.argmax())
         raise RowError(causes.get(row) or bad_weight(weights[row]), row, name)
     return weights
+
+
+def weights_of(w: Any, columns: dict[str, Column]) -> Array | None:
+    """A weight for each row of the columns, whose lengths must agree, or None if all are 1."""
+    if w is None:
+        check_lengths(columns)
+        return None
+    if is_scalar(w):
+        weights = np.full(check_lengths(columns), as_weight(w))
+    else:
+        weights = as_weights(as_column(w, "w"), "w")
+        check_lengths({**columns, "w": weights})
+    return None if (weights == 1).all() else weights
 
 
 def bad_weights(weights: Array) -> Array | None:

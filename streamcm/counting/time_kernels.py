@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcm.counting.durations import SECOND
-from streamcm.counting.parser_jit import parser_kernel
+from streamcm.counting.jit import kernel
 from streamcm.counting.time_text import (
     AMBIGUOUS_FROM,
     MONTHS,
@@ -249,7 +249,7 @@ def _full_iso(data: Bytes, at: int) -> Any:
 _FIELDS = _bounds, _byte, _pair, _digits, _fraction, _midnight, _clock, _offset, _trimmed, _zone
 
 
-@parser_kernel(*_FIELDS, _epoch, _after_seconds, _after_date, _word, _full_iso)
+@kernel(*_FIELDS, _epoch, _after_seconds, _after_date, _word, _full_iso)
 def _parse_iso(
     offsets: NDArray[Any],
     data: Bytes,
@@ -338,7 +338,7 @@ def _by_pattern(data: Bytes, at: int, end: int, steps: Micros, zoneless: int) ->
     return (midnight + seconds - ahead) * SECOND + part, state
 
 
-@parser_kernel(*_FIELDS, _name, _by_pattern)
+@kernel(*_FIELDS, _name, _by_pattern)
 def _parse_pattern(
     offsets: NDArray[Any], data: Bytes, micros: Micros, states: Bytes, zoneless: int, steps: Micros
 ) -> int:

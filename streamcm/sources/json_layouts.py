@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.counting.interning import overlapping_words
-from streamcm.counting.parser_jit import parser_kernel
+from streamcm.counting.jit import kernel
 from streamcm.metrics.margins import Array
 from streamcm.sources.columns import Path
 from streamcm.sources.lines import count
@@ -137,7 +137,7 @@ def _number_end(data: Array, at: int) -> tuple[int, int]:
     return end if is_valid else -1, kind
 
 
-@parser_kernel(_skip, _text_end, _number_end)
+@kernel(_skip, _text_end, _number_end)
 def _scan(
     data: Array, words: Array, between: Array, targets: Array, spans: Array, kinds: Array
 ) -> bool:
@@ -178,7 +178,7 @@ def _scan(
     return True
 
 
-@parser_kernel()
+@kernel()
 def _gather(words: Array, spans: Array, out: Array) -> None:
     """Copy the spans end to end, a word at a time."""
     at = np.int64(0)

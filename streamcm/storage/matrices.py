@@ -56,7 +56,7 @@ def read(contents: Contents) -> MatrixReads:
     counts.heaviest_reverted = as_weight(details["heaviest_reverted"])
     kind = ConfusionMatrix if contents.kind == "ConfusionMatrix" else Snapshot
     require(kind is ConfusionMatrix or counts.ledger.window is None, "a snapshot has a window")
-    return kind._around(counts)  # type: ignore[no-any-return]
+    return kind._around(counts)
 
 
 def ledger_details(ledger: Ledger[Any]) -> dict[str, Any]:

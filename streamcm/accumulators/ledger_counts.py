@@ -1,0 +1,81 @@
+"""What the counts of labels and of scores share: classes, a ledger, copying and merging."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Self
+
+import numpy as np
+
+from streamcm.accumulators.base import check_room, check_same_settings
+from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.ledgers import DecayLedger, Ledger, Store, new_ledger
+from streamcm.accumulators.windows import Decay, Last, check_window_merges
+from streamcm.counting.entries import Entries
+from streamcm.counting.labels import Label
+from streamcm.errors import InputError
+from streamcm.metrics.margins import Array
+
+
+class LedgerCounts(ABC, Generic[Store]):
+    """Not thread-safe: its owner holds the lock."""
+
+    def __init__(self, rules: ClassRules, window: Last | Decay | None, store: type[Store]) -> None:
+        self.rules, self.classes = rules, rules.new_classes()
+        self.ledger: Ledger[Store] = new_ledger(window, store, *self._sizes())
+        self.left_out: Counter[str] = Counter()
+
+    @abstractmethod
+    def _sizes(self) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def _empty(self) -> Self:
+        """Counts with these settings, but no window."""
+
+    @abstractmethod
+    def recoded(self, values: Sequence[Label], entries: Entries) -> Entries:
+        """Entries whose classes point into `values`, under our codes. New classes join, or none."""
+
+    def settings(self) -> dict[str, Any]:
+        return {**self.rules.as_settings(), "window": self.ledger.window}
+
+    def reserve(self) -> None:
+        """Call after classes have joined."""
+        self.ledger.reserve(*self._sizes())
+
+    def copy(self, *, windowed: bool = True) -> Self:
+        """Classes that no longer occur are dropped. Without the window, the present counts."""
+        twin = self._empty()
+        if windowed:
+            twin.ledger = self.ledger.like(*twin._sizes())
+        twin.ledger.expired, twin.left_out = self.ledger.expired, self.left_out.copy()
+        entries = self.ledger.contents() if windowed else self.ledger.present()
+        twin.ledger.add(twin.recoded(self.classes.values, entries))
+        return twin
+
+    def absorb(self, other: Self) -> None:
+        for counts in (self, other):
+            check_window_merges(counts.ledger.window)
+        check_same_settings(self.settings(), other.settings())
+        check_room(self.ledger.n + other.ledger.n)
+        entries = self.recoded(other.classes.values, other.ledger.present())
+        if isinstance(self.ledger, DecayLedger) and isinstance(other.ledger, DecayLedger):
+            self.ledger.add_decayed(entries, other.ledger.clock.now)
+        else:
+            self.ledger.add(entries)
+        self.ledger.expired += other.ledger.expired
+        self.left_out.update(other.left_out)
+
+    def _codes_for(self, values: Sequence[Label], used: Array, code: Callable[[Any], int]) -> Array:
+        """Our code for each of `values` that is among the `used` places."""
+        is_used, codes = np.zeros(len(values), bool), np.zeros(len(values), np.int32)
+        is_used[used], known = True, len(self.classes)
+        try:
+            codes[is_used] = [code(values[place]) for place in np.flatnonzero(is_used).tolist()]
+        except InputError:
+            self.classes.truncate(known)
+            raise
+        self.reserve()
+        return codes
