@@ -33,7 +33,9 @@ _FLAGS = {
     "metadata.broker.list": "--brokers",
     "group.id": "--group",
 }
-_SECRET_NAME = re.compile(r"password|secret|token|passphrase|\.key$|\.key\.pem|jaas|user\.info|bearer\.config")
+_SECRET_NAME = re.compile(
+    r"password|secret|token|passphrase|\.key$|\.key\.pem|jaas|user\.info|bearer\.config"
+)
 _USER_INFO = re.compile(r"//([^/\s]*)@")
 
 

@@ -275,7 +275,8 @@ def test_a_recreated_topic_is_refused(request, server, refilled, state):
     assert Store(state).monitor().tally["received"] == 10
 
 
-def test_a_topic_recreated_under_a_live_consumer_stops_it(broker, state):
+def test_a_topic_recreated_under_a_live_consumer_stops_it(mock_broker, state):
+    broker = mock_broker  # this takes topic ids, which not every broker keeps
     topic = broker.topic()
     broker.send(topic, events(10))
     with running(broker, topic, state) as seen:
