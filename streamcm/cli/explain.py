@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import csv
 from typing import Any
 
 import click
 
 from streamcm.cli.options import option, slice_filter, switch
-from streamcm.counting.labels import Spelling
+from streamcm.cli.tuning_flags import COST, costs_from
 from streamcm.display.explanation import explanation_json, explanation_text
 from streamcm.errors import InputError, shown
 from streamcm.monitoring.explanation import explain
 from streamcm.storage.states import load
 
-_PERIOD, _COST = "START..END", "TRUE,PREDICTED=COST"
+_PERIOD = "START..END"
 
 
 @click.command("explain")
@@ -24,7 +23,7 @@ _PERIOD, _COST = "START..END", "TRUE,PREDICTED=COST"
 @option("--before", metavar=_PERIOD, help="The first period. Either end may be left out.")
 @option("--after", metavar=_PERIOD, help="The second period.")
 @option("--metric", metavar="NAME", help="Accuracy by default.")
-@option("--cost", metavar=_COST, multiple=True, help="Explain the cost instead. Repeatable.")
+@option("--cost", metavar=COST, multiple=True, help="Explain the cost instead. Repeatable.")
 @option("--by", metavar="COL", multiple=True, help="Keep only these slice columns.")
 @switch("--no-slices", help="Roll every slice up.")
 @option("--where", metavar="COL=VALUE", multiple=True, help="Only these slices. Repeatable.")
@@ -47,7 +46,7 @@ def command(state: str, other: str | None, **given: Any) -> None:
         before=periods["before"],
         after=periods["after"],
         metric=given["metric"],
-        costs=dict(map(_cost, given["cost"])) or None,
+        costs=costs_from(given["cost"]) or None,
         by=() if given["no_slices"] else given["by"] or None,
         where=slice_filter(given["where"]),
     )
@@ -64,12 +63,3 @@ def _period(text: str | None, flag: str) -> tuple[str | None, str | None] | None
     if not dots:
         raise InputError(f"{flag} takes {_PERIOD}, not {shown(text)}")
     return start.strip() or None, end.strip() or None
-
-
-def _cost(text: str) -> tuple[tuple[Spelling, Spelling], float]:
-    classes, _, price = text.rpartition("=")
-    try:
-        true, predicted = next(csv.reader([classes]))
-        return (Spelling(true.strip()), Spelling(predicted.strip())), float(price)
-    except (ValueError, csv.Error):
-        raise InputError(f"--cost takes {_COST}, not {shown(text)}") from None

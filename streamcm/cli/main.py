@@ -11,7 +11,17 @@ import click
 from streamcm.errors import InputError, MissingExtraError
 
 # Each is the `command` of the module with its name.
-_COMMANDS = ("demo", "evaluate", "merge", "report", "explain", "consume", "rejected")
+_COMMANDS = (
+    "demo",
+    "evaluate",
+    "merge",
+    "report",
+    "explain",
+    "compare",
+    "tune",
+    "consume",
+    "rejected",
+)
 
 
 class BadInput(click.ClickException):

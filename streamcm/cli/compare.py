@@ -1,0 +1,103 @@
+"""`streamcm compare`: states or columns of predictions in, a ranking out."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import click
+import pyarrow as pa
+
+from streamcm.cli import checks
+from streamcm.cli.config import config_option
+from streamcm.cli.options import option
+from streamcm.cli.output import write
+from streamcm.cli.tuning_flags import file_flags, file_settings, level_flag
+from streamcm.display import tables
+from streamcm.display.text import visible
+from streamcm.errors import InputError, shown
+from streamcm.metrics.score_catalog import SCORE_METRICS
+from streamcm.monitoring.comparison import check_names, compare
+from streamcm.sources.compare_files import compare_files
+from streamcm.storage.states import load
+
+
+@click.command("compare")
+@click.argument("files", nargs=-1)
+@file_flags
+@option("--pred", metavar="COL", multiple=True, help="One model's predictions. Repeatable.")
+@option("--score", metavar="COL", multiple=True, help="One model's scores. Repeatable.")
+@option("--threshold", metavar="X", type=float, help="Positive means score >= X.")
+@option("--metric", metavar="NAME", help="Accuracy by default; roc_auc without a threshold.")
+@level_flag
+@click.option("--format", type=click.Choice(["table", "json", "csv"], case_sensitive=False))
+@checks.limit_flags
+@config_option
+def command(files: tuple[str, ...], metric: str | None, **given: Any) -> None:
+    """Rank saved states, or models that scored the same events, with intervals on the differences.
+
+    --fail-under and --fail-over judge the winner.
+    """
+    limits = checks.limits_from(given["fail_under"], given["fail_over"])
+    if metric is None and limits:
+        metric = limits[0].metric
+    for limit in limits:
+        if limit.metric != metric:
+            raise InputError(f"the ranking is by {metric}, so it cannot judge {limit.metric}")
+    if (settings := file_settings(files, given)) is None:
+        check_names(files)
+        states = {path: load(path).snapshot() for path in files}
+        unset = all(getattr(state, "threshold", 0) is None for state in states.values())
+        table = compare(states, metric or _usual(unset), level=given["interval"])
+    else:
+        scores, threshold = bool(given["score"]), given["threshold"]
+        if bool(given["pred"]) == scores:
+            raise InputError("name each model's column with --pred, or else each with --score")
+        if not scores and (threshold is not None or metric in SCORE_METRICS):
+            raise InputError(f"{'--threshold' if threshold is not None else metric} needs --score")
+        table = compare_files(
+            files or "-",
+            given["pred"] or given["score"],
+            metric or _usual(scores and threshold is None),
+            level=given["interval"],
+            scores=scores,
+            threshold=threshold,
+            **settings,
+        )
+    _show(table, given["format"])
+    checks.fail_if_any(checks.breaches(table.slice(0, 1), limits))
+
+
+def _usual(only_scores: bool) -> str:
+    return "roc_auc" if only_scores else "accuracy"
+
+
+def _show(table: pa.Table, format: str | None) -> None:
+    notes = table.schema.metadata
+    method, tally = notes[b"method"].decode(), json.loads(notes.get(b"tally", "{}"))
+    if format == "json":
+        write(tables.as_json(table, tally, method=method), None)
+    elif format == "csv":
+        write(tables.as_csv(table), None)
+    else:
+        unused = ["paired", *(["p_value"] if "McNemar" not in method else [])]
+        lines = [tables.as_text(table.drop_columns(unused)), "", _verdict(table), method]
+        if any(table["sparse"].to_pylist()):
+            lines.append("Sparse rows rest on few events or disagreements; trust them less.")
+        write("\n".join(lines), None)
+    if tally.get("counted") != tally.get("received"):
+        click.echo(tables.tally_line(tally), err=True)
+
+
+def _verdict(table: pa.Table) -> str:
+    best, *rest = table.to_pylist()
+    close = sum(
+        not (row["difference_low"] > 0 or row["difference_high"] < 0)
+        or row["p_value"] > 1 - float(table.schema.metadata[b"level"])
+        for row in rest
+    )
+    name = visible(shown(best["name"]))
+    if not close:
+        return f"{name} is best, by more than chance explains."
+    others = "the other" if len(rest) == 1 else f"{close:,} of the others"
+    return f"{name} comes first, but has not been shown to be better than {others}."

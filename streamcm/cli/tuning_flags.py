@@ -1,0 +1,68 @@
+"""Flags that compare, tune and explain share."""
+
+from __future__ import annotations
+
+import csv
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from streamcm.cli.options import _label, flags, option, switch
+from streamcm.counting.labels import Spelling
+from streamcm.errors import InputError, shown
+from streamcm.sources.files import FORMATS
+
+COST = "TRUE,PREDICTED=COST"
+
+file_flags = flags(
+    option("--true", metavar="COL", help="The true class. Without it, the files are saved states."),
+    click.option("--scale", type=click.Choice(["probability", "logit"]), help="Of the scores."),
+    option("--weight", metavar="COL", help="Each event's weight."),
+    option("--positive", metavar="LABEL", help="The class that binary metrics are about."),
+    option("--labels", metavar="A,B,...", help="The classes, in order. Others are tallied."),
+    option("--ignore", metavar="LABEL", multiple=True, help="Drop events with this truth."),
+    switch("--skip-bad-rows", help="Tally malformed rows instead of stopping."),
+    click.option("--input-format", type=click.Choice(FORMATS), help="If the name does not say."),
+)
+level_flag = option("--interval", metavar="LEVEL", type=float, default=0.95, help="0.95 if unset.")
+
+_OF_FILES = (
+    *("pred", "score", "threshold", "scale", "weight", "positive", "labels", "ignore"),
+    *("skip_bad_rows", "input_format"),
+)
+
+
+def file_settings(files: tuple[str, ...], given: dict[str, Any]) -> dict[str, Any] | None:
+    """The keywords for reading predictions, or None where the files are saved states."""
+    if not files and (given["true"] is None or sys.stdin.isatty()):
+        raise InputError("name saved states, or files of predictions with --true")
+    if given["true"] is None:
+        for name in _OF_FILES:
+            if given.get(name) is not False and given.get(name) not in (None, ()):
+                raise InputError(f"--{name.replace('_', '-')} is for predictions, with --true COL")
+        return None
+    positive, labels = given["positive"], given["labels"]
+    return {
+        "true": given["true"],
+        "weight": given["weight"],
+        "scale": given["scale"] or "probability",
+        "positive": None if positive is None else _label(positive),
+        "labels": None if labels is None else [_label(v) for v in next(csv.reader([labels]))],
+        "ignore": [_label(value) for value in given["ignore"]],
+        "bad_rows": "skip" if given["skip_bad_rows"] else "raise",
+        "format": given["input_format"],
+    }
+
+
+def costs_from(texts: Iterable[str]) -> dict[tuple[Spelling, Spelling], float]:
+    costs = {}
+    for text in texts:
+        classes, _, price = text.rpartition("=")
+        try:
+            true, predicted = next(csv.reader([classes]))
+            costs[Spelling(true.strip()), Spelling(predicted.strip())] = float(price)
+        except (ValueError, csv.Error):
+            raise InputError(f"--cost takes {COST}, not {shown(text)}") from None
+    return costs
