@@ -1,0 +1,130 @@
+"""What the page holds of a monitor, and what it must pool or leave out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamcm.display.html_report.grids import Grids, embedded
+from streamcm.display.html_report.periods import Calendar
+from streamcm.display.series import goodness, worst_first
+from streamcm.display.text import clipped, value_text
+from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.queries import OWN_WINDOW
+from streamcm.monitoring.results import SliceGroups
+from streamcm.monitoring.settings import as_window, column_names
+from streamcm.monitoring.view import View, time_range
+from streamcm.monitoring.window_plan import WindowPlan
+from streamcm.monitoring.windows import Window
+
+MOST_SLICES, MOST_PERIODS = 250, 750
+_BYTES_FOR_SLICES = 4_000_000
+
+
+def monitor_contents(
+    monitor: Monitor,
+    metrics: Sequence[str] | None,
+    alerted: Sequence[Mapping[str, Any]],
+    *,
+    by: str | Iterable[str] | None = None,
+    window: Window | str | None = OWN_WINDOW,
+    start: Any = None,
+    end: Any = None,
+    where: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """`alerted` are slices to keep before any other."""
+    own = monitor.settings.window
+    cut = own if window is OWN_WINDOW else as_window(window, own.tz if own else "UTC")
+    with monitor._lock:
+        counts = monitor._settled()
+        view = View(counts, *time_range(counts, start, end, cut if cut and own else own))
+        view.freeze(counts)
+    names = view.reading.check(metrics, False)
+    columns = monitor.settings.by if by is None else column_names(by, "by")
+    everything, slices = SliceGroups(view, (), where), SliceGroups(view, columns, where)
+    everything.count = 1  # even before the first event
+    whole, grids = WindowPlan(view, None), Grids(view, names)
+
+    notes, keys = list[str](), list[list[str]]()
+    made = {"total": embedded(grids.grid(whole, everything, names))}
+    if columns:
+        keys = _keep_the_worst(grids, whole, slices, names[0], alerted, notes)
+    if keys:
+        made["slices"] = embedded(grids.grid(whole, slices, grids.shares))
+    if cut is not None:
+        calendar = Calendar(view, cut, everything.of_slice >= 0)
+        notes += calendar.notes
+        plan, pooled = calendar.periods(MOST_PERIODS)
+        made["totalByTime"] = embedded(grids.grid(plan, everything, grids.shares), plan)
+        if pooled:
+            notes.append(f"Too many windows to draw: each point pools {pooled:,} x {cut.every}.")
+        if keys:
+            affordable = _BYTES_FOR_SLICES // (len(keys) * grids.bytes_each())
+            plan, more = calendar.periods(min(affordable, MOST_PERIODS))
+            made["slicesByTime"] = embedded(grids.grid(plan, slices, extras=False), plan)
+            if more != pooled:
+                notes.append(
+                    f"For single slices, each point and matrix pools {more:,} x {cut.every}. "
+                    "Fewer slices or a shorter range would show every window."
+                )
+    return {
+        "metrics": names,
+        "labels": view.reading.labels,
+        "grids": made,
+        "by": list(map(value_text, columns)),
+        "slices": keys,
+        "window": cut and {"name": _window_name(cut), "zone": cut.tz},
+        "facts": _facts(monitor, where),
+        "notes": notes,
+    }
+
+
+def _keep_the_worst(
+    grids: Grids,
+    whole: WindowPlan,
+    slices: SliceGroups,
+    metric: str,
+    alerted: Sequence[Mapping[str, Any]],
+    notes: list[str],
+) -> list[list[str]]:
+    """Narrow `slices` to those that the page has room for, and give their values as text."""
+    columns = [map(value_text, values.to_pylist()) for values in slices.columns.values()]
+    keys = list(zip(*columns, strict=True))
+    kept = np.unique(slices.of_slice[slices.of_slice >= 0])
+    if len(kept) > MOST_SLICES:
+        grid = grids.grid(whole, slices, matrices=False, extras=False)
+        values, events = grid["values"][metric][kept, 0], grid["n"][kept, 0]
+        order = worst_first(goodness(metric, values), events, kept, np.zeros(len(kept)))
+        wanted = {tuple(value_text(s.get(name)) for name in slices.columns) for s in alerted}
+        notes.append(
+            f"Of {len(kept):,} slices, {MOST_SLICES} are listed: those with alerts firing, then "
+            f"the worst by {metric}. The totals include them all."
+        )
+        kept = np.sort(sorted(order, key=lambda place: keys[place] not in wanted)[:MOST_SLICES])
+    places = np.full(slices.count + 1, -1, np.int32)
+    places[kept] = np.arange(len(kept))
+    slices.of_slice, slices.count = places[slices.of_slice], len(kept)
+    return [list(keys[place]) for place in kept]
+
+
+def _window_name(window: Window) -> str:
+    if window.span == 1:
+        return f"{window.every} windows"
+    return f"sliding windows of {window.span:,} x {window.every}"
+
+
+def _facts(monitor: Monitor, where: Mapping[str, Any] | None) -> list[str]:
+    settings = monitor.settings
+    facts = [f"{value_text(settings.pred or settings.score)} against {value_text(settings.true)}"]
+    if settings.threshold is not None:
+        facts.append(f"threshold {settings.threshold:g}")
+    if settings.rules.positive is not None:
+        facts.append(f"positive: {value_text(settings.rules.positive)}")
+    if settings.weight is not None:
+        facts.append(f"weighted by {value_text(settings.weight)}")
+    for name, values in (where or {}).items():
+        listed = values if isinstance(values, list | tuple | set) else [values]
+        facts.append(f"only {value_text(name)} = {', '.join(map(value_text, listed))}")
+    return [clipped(fact, 120) for fact in facts]
