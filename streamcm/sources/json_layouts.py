@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,8 @@ from streamcm.counting.jit import kernel
 from streamcm.metrics.margins import Array
 from streamcm.sources.columns import Path
 from streamcm.sources.lines import count
+
+Name = TypeVar("Name")
 
 _NULL, _TEXT, _WHOLE, _FRACTION, _BOOLEAN, _OTHER = 0, 1, 2, 4, 8, 16
 _TYPES = {
@@ -40,7 +42,7 @@ _TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*+"(\s*+:)?|[^\s,:\[\]{}"]++')
 _PADDING = 16  # zeros after the data, which end every loop and let whole words be read
 
 
-def read_alike(data: bytes, paths: Mapping[str, Path]) -> dict[str, pa.Array] | None:
+def read_alike(data: bytes, paths: Mapping[Name, Path]) -> dict[Name, pa.Array] | None:
     """The columns, if all the lines are laid out as the first is and each column has one type."""
     scan = _scan.if_worthwhile(4e-9 * len(data))
     wanted = list(dict.fromkeys(paths.values()))

@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcm.errors import shown
-from streamcm.sources.columns import column_at
+from streamcm.sources.columns import Path, column_at
+from streamcm.sources.json_layouts import read_alike
 from streamcm.sources.json_values import Types, parse_line, parse_lines, wider
 from streamcm.sources.kafka.decoded import Fields, Refuse, Rows, format_hint, united, unreadable
 from streamcm.sources.kafka.records import Records
@@ -37,16 +38,21 @@ class JsonDecoder:
         values = records.values
         parts: list[Rows] = []
         sorts: dict[_Sort, list[tuple[int, bytes]]] = {}
-        spans = [range(len(values))]
+        spans = [np.arange(len(values))]
         while spans:
             span = spans.pop()
-            columns = self._together(values[span.start : span.stop])
+            is_all = len(span) == len(values)
+            columns = self._together(values if is_all else [values[m] for m in span.tolist()])
             if columns is not None:
-                parts.append(Rows(columns, np.arange(span.start, span.stop)))
-            elif len(span) > _FEW:
-                spans += [span[len(span) // 2 :], span[: len(span) // 2]]
+                parts.append(Rows(columns, span))
+            elif len(span) <= _FEW:
+                self._sort_singly(values, span.tolist(), sorts, refuse)
+            elif is_all and not (is_braced := np.array(list(map(_has_braces, values)))).all():
+                # Most poison is cut short or is not JSON at all, and needs no search.
+                self._sort_singly(values, span[~is_braced].tolist(), sorts, refuse)
+                spans += [span[is_braced]] * bool(is_braced.any())
             else:
-                self._sort_singly(values, span, sorts, refuse)
+                spans += [span[len(span) // 2 :], span[: len(span) // 2]]
         for sort, lines in sorts.items():
             parts += self._of_one_sort(dict(zip(self._types, sort, strict=True)), lines, refuse)
         return united(parts, self._fields, refuse)
@@ -55,22 +61,17 @@ class JsonDecoder:
         if (data := _as_lines(values)) is None:
             return None
         try:
-            table = parse_lines(data, self._types, use_threads=len(data) > _MANY_BYTES)
-            is_exact = not any(self._may_be_rounded(table, path) for path in self._types)
-            return self._columns(table) if is_exact else None
+            found = read_alike(data, {path: path for path in self._types})
+            if found is None:
+                found = _parsed(data, self._types)
+            return None if any(map(_may_be_rounded, found.values())) else self._columns(found)
         except pa.ArrowException:
             return None
-
-    def _may_be_rounded(self, table: pa.Table, path: tuple[str, ...]) -> bool:
-        """One float among the ids must not cost the long integers after it their last digits."""
-        if self._types[path] != pa.float64():
-            return False
-        return bool((pc.max(pc.abs(column_at(table, path))).as_py() or 0) >= 2**53)
 
     def _sort_singly(
         self,
         values: list[Any],
-        span: range,
+        span: list[int],
         sorts: dict[_Sort, list[tuple[int, bytes]]],
         refuse: Refuse,
     ) -> None:
@@ -100,7 +101,7 @@ class JsonDecoder:
         self, types: Types, lines: list[tuple[int, bytes]], refuse: Refuse
     ) -> list[Rows]:
         try:
-            columns = self._columns(parse_lines(b"".join(line for _, line in lines), types))
+            columns = self._columns(_parsed(b"".join(line for _, line in lines), types))
         except pa.ArrowException as error:
             if len(lines) == 1:
                 refuse(lines[0][0], str(error).removesuffix(" in row 0"), 1)
@@ -109,14 +110,28 @@ class JsonDecoder:
             return [part for half in halves for part in self._of_one_sort(types, half, refuse)]
         return [Rows(columns, np.array([message for message, _ in lines]))]
 
-    def _columns(self, table: pa.Table) -> dict[str, pa.Array]:
+    def _columns(self, by_path: dict[Path, pa.Array]) -> dict[str, pa.Array]:
         columns = {}
         for name, paths in self._paths.items():
-            found = [column_at(table, path) for path in paths]
+            found = [by_path[path] for path in paths]
             filled = [column for column in found if column.null_count < len(column)] or found[:1]
-            column = filled[0] if len(filled) == 1 else pc.coalesce(*filled)
-            columns[name] = column.combine_chunks()
+            columns[name] = filled[0] if len(filled) == 1 else pc.coalesce(*filled)
         return columns
+
+
+def _parsed(data: bytes, types: Types) -> dict[Path, pa.Array]:
+    table = parse_lines(data, types, use_threads=len(data) > _MANY_BYTES)
+    return {path: column_at(table, path).combine_chunks() for path in types}
+
+
+def _may_be_rounded(column: pa.Array) -> bool:
+    """One float among the ids must not cost the long integers after it their last digits."""
+    return column.type == pa.float64() and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
+
+
+def _has_braces(value: bytes | None) -> bool:
+    text = (value or b"").strip(b" \t\r\n")
+    return text.startswith(b"{") and text.endswith(b"}")
 
 
 def _as_lines(values: list[Any]) -> bytes | None:

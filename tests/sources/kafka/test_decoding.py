@@ -12,6 +12,8 @@ from streamcm.sources.kafka.decoded import Fields
 from streamcm.sources.kafka.json_messages import JsonDecoder
 from streamcm.sources.kafka.records import Records
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 FIELDS = Fields(("id", "out.label"), frozenset({"id", "out.label"}), frozenset({"out.label"}))
 GOOD = b'{"id": 1, "out": {"label": "a"}}'
 POISON = {
