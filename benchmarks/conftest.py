@@ -1,14 +1,46 @@
-"""`pytest benchmarks` ends with a table of every figure against its target. A miss fails."""
+"""`pytest benchmarks` ends with a table of every figure against its target. A miss fails.
+
+With --update-docs, the table also replaces its rows in docs/performance.md.
+"""
 
 import gc
 import math
+import os
+import platform
 import time
+from importlib.metadata import distributions
+from pathlib import Path
 
+import cpuinfo
 import numpy as np
 import pytest
 
 _ROWS = pytest.StashKey[list]()
 _HEADER = ("benchmark", "streamcm", "fastest peer", "ratio", "target", "")
+_PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
+_FIGURES = "## Figures\n"
+_LIBRARIES = (
+    *("numpy", "pyarrow", "numba", "river", "scikit-learn", "scipy", "polars", "duckdb"),
+    *("torchmetrics", "rapidstats", "confluent-kafka"),
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-docs", action="store_true", help="write docs/performance.md")
+
+
+def _update_docs(rows):
+    """Rows that were not run keep their figures."""
+    method, _, old = _PAGE.read_text().partition(_FIGURES)
+    lines = [line for line in old.splitlines() if line.startswith("| ")][2:]
+    table = {line[2:].partition(" | ")[0]: line for line in lines}
+    table |= {row[0]: f"| {' | '.join(row)} |" for row in rows}
+    installed = {each.name.lower().replace("_", "-"): each.version for each in distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in _LIBRARIES if name in installed)
+    machine = f"{cpuinfo.get_cpu_info()['brand_raw']}, {os.cpu_count()} cores, {platform.system()}"
+    head = f"{machine}. Python {platform.python_version()}, {versions}."
+    header = [f"| {' | '.join(_HEADER)} |", "| --- " * len(_HEADER) + "|"]
+    _PAGE.write_text("\n".join([method + _FIGURES, head, "", *header, *table.values(), ""]))
 
 
 def pytest_configure(config):
@@ -20,6 +52,8 @@ def pytest_unconfigure(config):
         config.stash.get(_ROWS, None),
         config.pluginmanager.get_plugin("terminalreporter"),
     )
+    if rows and config.getoption("--update-docs", False):
+        _update_docs(rows)
     if rows and terminal:
         widths = [max(map(len, column)) for column in zip(_HEADER, *rows, strict=True)]
         terminal.write_line("")
