@@ -24,6 +24,7 @@ from streamcm.monitoring.settings import Settings
 MOST_PAIRED = 64
 LOTS = 128
 _MOST_BLANKS = 62
+_OF_RANKS = ("roc_auc", "average_precision", "ks")  # which need no sums of scores
 _SETTINGS = ("true", "weight", "threshold", "scale", "positive", "labels", "ignore", "bad_rows")
 
 
@@ -52,7 +53,7 @@ class PairedCounts:
         has_threshold = settings.get("threshold") is not None
         role = "score" if scores or self.in_lots or has_threshold else "pred"
         settings["curves"] = self.in_lots or not has_threshold
-        self.models = [MonitorCounts(Settings.checked(**settings, **{role: n})) for n in names]
+        self.models = [MonitorCounts(Settings.checked(**settings | {role: n})) for n in names]
         self.models[0].outcomes.reading().check([metric], False)
         self.own = [Cells(1, 1, 1) for _ in names]
         pairs = list(combinations(range(len(names)), 2))
@@ -78,6 +79,8 @@ class PairedCounts:
             return
         events = [Entries(rows.codes[ROW:], None, rows.sums) for rows in encoded]
         events = events if kept.all() else [each[kept] for each in events]
+        if self.metric in _OF_RANKS:
+            events = [each.with_weights_only() for each in events]
         truth, said = events[0].codes[0], [each.codes[COLUMN - ROW] for each in events]
         keys = self._random.random(len(truth)) * LOTS if self.in_lots else self._blank_keys(said)
         sizes = LOTS if self.in_lots else len(self.blank_sets), self.models[0].outcomes.sizes[0]

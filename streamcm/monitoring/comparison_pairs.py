@@ -22,6 +22,8 @@ from streamcm.monitoring.counts import outcomes_for
 from streamcm.monitoring.outcomes import Reading
 
 _ROUNDING = 1e-12
+# Resampling tells their bias poorly, so their intervals reach as far with it as without.
+_JAGGED = ("average_precision", "ks", "ece")
 
 
 class Pairs:
@@ -46,7 +48,8 @@ class Pairs:
         reasons["missing_label"] += int(first.events[no_truth].sum())
         self.tally = tally_of(int(first.events[~no_prediction & ~no_truth].sum()), reasons)
         if not self.tally["counted"]:
-            raise InputError(f"no event has a truth and every model's prediction: {self.tally}")
+            seen = ", ".join(f"{reason} {events:,}" for reason, events in self.tally.items())
+            raise InputError(f"no event has a truth and every model's prediction ({seen})")
         if not counts.in_lots:
             self._reading, true, predicted = self._reading.as_matrix(self._metric)
             self._rows = _through(self._rows, true)
@@ -88,7 +91,7 @@ class Pairs:
     def _gap_of_labels(self, cells: Entries, z: float) -> Gap:
         def difference(cells: Entries) -> Array:
             ours, theirs = (self._measure(cells.at(*cells.codes[[0, 1, c]])) for c in (2, 3))
-            return np.subtract(ours, theirs, dtype=float)  # type: ignore[no-any-return]
+            return np.subtract(ours, theirs, dtype=float)
 
         value, (low, high) = difference(cells), resampled_bounds(cells, difference, z)
         classes = len(self._reading.labels)
@@ -107,10 +110,13 @@ class Pairs:
                 copies[0] = np.repeat(np.arange(len(factors)), codes.shape[1])
                 redrawn = {name: (factors @ grid).ravel() for name, grid in sums.items()}
                 values.append(self._measure(Entries(copies, None, redrawn)))
-            return values[0] - values[1]  # type: ignore[no-any-return]
+            return values[0] - values[1]
 
         lots = Entries(np.arange(LOTS, dtype=np.int32)[None]).as_one_group()
         low, high = resampled_bounds(lots, difference, z)
+        if self._metric in _JAGGED:
+            value, reach = self.value(model) - self.value(other), (high - low) / 2
+            low, high = np.minimum(low, value - reach), np.maximum(high, value + reach)
         return Gap(low.item(), high.item())
 
     def _by_lot(self, model: int) -> tuple[Array, dict[str, Array]]:
