@@ -53,7 +53,8 @@ class PairedCounts:
         has_threshold = settings.get("threshold") is not None
         role = "score" if scores or self.in_lots or has_threshold else "pred"
         settings["curves"] = self.in_lots or not has_threshold
-        self.models = [MonitorCounts(Settings.checked(**settings | {role: n})) for n in names]
+        each: list[dict[str, Any]] = [settings | {role: name} for name in names]
+        self.models = [MonitorCounts(Settings.checked(**keywords)) for keywords in each]
         self.models[0].outcomes.reading().check([metric], False)
         self.own = [Cells(1, 1, 1) for _ in names]
         pairs = list(combinations(range(len(names)), 2))
