@@ -21,7 +21,7 @@ from streamcm.metrics.intervals import (
     effective_trials,
     wilson,
 )
-from streamcm.metrics.margins import Array, Margins, RaggedMargins, ratio
+from streamcm.metrics.margins import Array, RaggedMargins, ratio
 from streamcm.metrics.ordinal import ordinal_kappa
 from streamcm.metrics.question import Question
 
@@ -73,9 +73,10 @@ class Matrices:
         """Wilson's for a share of events; resampled, and widened where sparse, for the rest."""
         if question.average is None and question.metric.share is not None:
             return self._wilson(question, code, z)
-        if code == EACH_CLASS:
+        is_binary = code == 1 and len(self._labels) == 2
+        if code == EACH_CLASS or (question.needs_class and code >= 0 and not is_binary):
             sums = {name: self._margins_of(sums) for name, sums in self.cells.sums.items()}
-            return binary_matrices(self.events, sums).interval(question, 1, z, seed)
+            return binary_matrices(self.events, sums, code).interval(question, 1, z, seed)
 
         def statistic(cells: Entries) -> Array:
             return Matrices(cells, self._rules, self._labels).answer(question, code)
@@ -150,13 +151,17 @@ class Matrices:
             yield Entries.joined([self.cells, Entries(codes, None, {WEIGHT: weights})])
 
 
-def binary_matrices(events: Margins, sums: Mapping[str, Margins]) -> Matrices:
-    """Each class of each group against the rest, as a group of its own."""
+def binary_matrices(
+    events: RaggedMargins, sums: Mapping[str, RaggedMargins], code: int = EACH_CLASS
+) -> Matrices:
+    """One class or each class of each group against the rest, as a group of its own."""
 
-    def cells_of(margins: Margins) -> Array:
-        return np.stack([margins.tn, margins.fp, margins.fn, margins.tp], axis=1).ravel()
+    def cells_of(margins: RaggedMargins) -> Array:
+        every = margins.tp, margins.fp, margins.fn, margins.tn
+        tp, fp, fn, tn = every if code == EACH_CLASS else margins.of_class(code)
+        return np.stack([tn, fp, fn, tp], axis=1).ravel()
 
-    places = np.arange(4 * len(events.tp))
+    places = np.arange(len(cells_of(events)))
     codes = np.array([places >> 2, places >> 1 & 1, places & 1], np.int32)
     cells = Entries(codes, cells_of(events), {name: cells_of(s) for name, s in sums.items()})
     return Matrices(cells[cells.events > 0], ClassRules(), [0, 1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from statistics import NormalDist
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from streamcm.metrics import score_catalog
 from streamcm.metrics.intervals import FEWEST_ERRORS, FEWEST_EVENTS, Bounds
 from streamcm.metrics.margins import Array, ratio
 from streamcm.metrics.score_catalog import SCORE_METRICS
-from streamcm.metrics.score_cells import SCORE_SUMS, ScoreCells
+from streamcm.metrics.score_cells import SCORE_SUMS, ScoreCells, starts_of
+
+_STRAY = 1 / 20  # of z squared events: chosen by simulation
 
 
 def by_group_and_bin(cells: Entries) -> Entries:
@@ -39,24 +42,77 @@ class Histograms:
     def answer(self, name: str) -> Array:
         return SCORE_METRICS[name].function(self.scores)
 
-    def interval(self, name: str, z: float, seed: int = 0) -> Bounds:
+    def interval(self, name: str, z: float, seed: int = 0, sparse: Array | None = None) -> Bounds:
         def statistic(cells: Entries) -> Array:
             return Histograms(cells, self._bins).answer(name)
 
         low, high = resampled_bounds(self.cells, statistic, z, seed)
-        amounts, squares = self.cells.amounts * 1.0, self.cells.sum(SQUARED_WEIGHT)
-        positives, negatives = (
-            ratio(self.total(amounts * side) ** 2, self.total(squares * side), 0.0)
-            for side in (self.scores.positive, ~self.scores.positive)
-        )
-        # The fewest events that any threshold gets wrong is about 1 - KS of a class.
-        errors = (1 - score_catalog.ks(self.scores)) * np.sqrt(positives * negatives)
-        sparse = (np.minimum(positives, negatives) < FEWEST_EVENTS) | (errors < FEWEST_ERRORS)
+        # Noise only ever adds to a largest gap or to a sum of gaps, and resampling sees too
+        # little of that. So these two reach further down.
+        if name == "ks":
+            low = np.minimum(low, self._lowest_ks(low, high, z))
+        elif name == "ece":
+            low = np.minimum(low, self.answer(name) - self._noise_in_ece(z))
+        if sparse is None:
+            # The fewest events that any threshold gets wrong is about 1 - KS of a class.
+            errors = (1 - score_catalog.ks(self.scores)) * np.sqrt(self._sizes.prod(axis=0))
+            sparse = (self._sizes.min(axis=0) < FEWEST_EVENTS) | (errors < FEWEST_ERRORS)
+            # Where nearly all scores are alike, the few others decide everything.
+            levels = self.scores.levels
+            commonest = np.maximum.reduceat(levels.positives + levels.negatives, levels.starts)
+            others = self.total(self.cells.amounts) - commonest
+            sparse |= others < FEWEST_EVENTS * self._typical_weight
+        if name in ("roc_auc", "average_precision"):
+            # A good ranking owes much of its shortfall to rare events that rank far off.
+            stray = self._with_unseen(~sparse, z * z * _STRAY * self._typical_weight, 1)
+            low, high = widened(low, high, self.answer(name), [statistic(stray)])
         if sparse.any():
-            weights = z * z / 2 * ratio(self.total(squares), self.total(amounts), 0.0)
-            others = [statistic(self._with_unseen(sparse, weights, wrong)) for wrong in (1, 0)]
-            low, high = widened(low, high, self.answer(name), others)
+            weights = z * z / 2 * self._typical_weight
+            unseen = [statistic(self._with_unseen(sparse, weights, wrong)) for wrong in (1, 0)]
+            low, high = widened(low, high, self.answer(name), unseen)
         return Bounds(low, high, sparse).clipped(0, np.inf if name == "log_loss" else 1)
+
+    def _lowest_ks(self, low: Array, high: Array, z: float) -> Array:
+        value, tail = self.answer("ks"), NormalDist().cdf(-z)
+        # The most that chance gives where the classes do not differ, after Smirnov.
+        chance = np.sqrt(np.log(2 / tail) / 2 * ratio(1.0, self._sizes).sum(axis=0))
+        bias = (value - (low + high) / 2).clip(min=0)
+        lowest: Array = np.where(value < 1.5 * chance, value - chance, low - bias)
+        return lowest
+
+    def _noise_in_ece(self, z: float) -> Array:
+        """A bound on the sum, over the bands, of how far each one's gap is off."""
+        (groups, positive, bins), squares = self.cells.codes, self.cells.sum(SQUARED_WEIGHT)
+        chances = self._bins.axis.probabilities[bins]
+        bands = starts_of(groups, (chances * 10).astype(int).clip(max=9))
+        seen, promised = (
+            np.add.reduceat(squares * each, bands)
+            for each in ((positive - chances) ** 2, chances * (1 - chances))
+        )
+        variances, groups = np.maximum(seen, promised), groups[bands]
+        mean = np.bincount(groups, np.sqrt(variances * 2 / np.pi))
+        spread = np.sqrt(np.bincount(groups, variances) * (1 - 2 / np.pi))
+        return ratio(mean + z * spread, self.total(self.cells.amounts))
+
+    def too_few(self, errors: Array) -> Array:
+        """For groups with one class only, given the amount of their errors."""
+        is_few: Array = self._sizes.max(axis=0) < FEWEST_EVENTS
+        return is_few | (errors < FEWEST_ERRORS * self._typical_weight)
+
+    @cached_property
+    def _sizes(self) -> Array:
+        """Each group's effective number of positives, and of negatives."""
+        amounts, squares = self.cells.amounts * 1.0, self.cells.sum(SQUARED_WEIGHT)
+        sides = self.scores.positive, ~self.scores.positive
+        return np.array(
+            [ratio(self.total(amounts * s) ** 2, self.total(squares * s), 0.0) for s in sides]
+        )
+
+    @cached_property
+    def _typical_weight(self) -> Array:
+        return ratio(
+            self.total(self.cells.sum(SQUARED_WEIGHT)), self.total(self.cells.amounts), 0.0
+        )
 
     def _with_unseen(self, sparse: Array, weights: Array, wrong: int) -> Entries:
         """A few more events at both ends of each sparse group's scores, wrong or right."""

@@ -12,6 +12,7 @@ from streamcm.accumulators.grouped import Matrices, binary_matrices
 from streamcm.accumulators.resampling import resampled_bounds, widened
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
 from streamcm.counting.label_sets import packed, unpacked
+from streamcm.counting.stores import run_starts
 from streamcm.metrics.intervals import FEWEST_ERRORS, FEWEST_EVENTS, Bounds
 from streamcm.metrics.margins import Array, RaggedMargins, one_against_rest, ratio
 from streamcm.metrics.multilabel import EVENT_ROW, SetCounts
@@ -30,6 +31,25 @@ class LabelSetGroups:
     @cached_property
     def events(self) -> RaggedMargins:
         return replace(self.counts, amounts=self.cells.events).margins
+
+    def answer(self, question: Question) -> Array:
+        """Only a macro or a weighted average reads the labels' own cells."""
+        counts = self.counts
+        if question.average != "micro":
+            return counts.answer(question)
+        amounts = counts.amounts * (counts.rows == EVENT_ROW)
+        starts = run_starts(counts.groups)
+        tp, fp, fn = np.add.reduceat(counts.triples * amounts, starts, axis=1)
+        tn = (self._labels * counts.total_weight - tp - fp - fn).clip(min=0)
+        return one_against_rest(question, tp, fp, fn, tn)
+
+    def design_effect(self) -> float:
+        """In one group, the variance of an event's errors over that if labels erred apart."""
+        counts = self.counts
+        chances = counts.events * (counts.rows == EVENT_ROW) / counts.n
+        errors, rates = counts.triples[1:].sum(axis=0), (self.events.fp + self.events.fn) / counts.n
+        together, apart = chances @ (errors - chances @ errors) ** 2, rates @ (1 - rates)
+        return max(float(together / apart), 1.0) if apart > 0 else 1.0
 
     def interval(self, question: Question, row: int, z: float, seed: int = 0) -> Bounds:
         margins = self.counts.margins
@@ -68,14 +88,7 @@ class LabelSetGroups:
             return Matrices(pairs, ClassRules(), [0, 1]).interval(ask("accuracy"), -1, z)
 
         def statistic(cells: Entries) -> Array:
-            counts = LabelSetGroups(cells, self._triples, self._labels).counts
-            if question.average != "micro":
-                return counts.answer(question)
-            tp, fp, fn = (
-                np.bincount(counts.groups, part * counts.amounts) for part in counts.triples
-            )
-            tn = self._labels * counts.total_weight - tp - fp - fn
-            return one_against_rest(question, tp, fp, fn, tn)
+            return LabelSetGroups(cells, self._triples, self._labels).answer(question)
 
         low, high = resampled_bounds(events, statistic, z, seed)
         squares = events.sum(SQUARED_WEIGHT)

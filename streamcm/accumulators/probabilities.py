@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import threading
 from collections.abc import Iterable
@@ -26,6 +27,7 @@ from streamcm.counting.numbers import as_weight, weights_of
 from streamcm.counting.vocabulary import IGNORED, MISSING
 from streamcm.errors import InputError, RowError, shown
 from streamcm.metrics import score_catalog
+from streamcm.metrics.intervals import Interval, normal_quantile
 from streamcm.metrics.margins import ratio
 from streamcm.metrics.score_cells import ScoreCells
 
@@ -163,6 +165,28 @@ class ClassProbabilities(Accumulator):
                 raise InputError(f"{name} is not about one class, and takes no options")
             return self.top_k_accuracy(int(top[1])) if top else self.log_loss()
         return self.predictions().metric(name, label, **options)
+
+    def interval(
+        self, metric: str, level: float = 0.95, *, label: Any = None, seed: int = 0, **options: Any
+    ) -> Interval:
+        """(low, high): where the metric of all such events lies, with confidence `level`."""
+        from streamcm.accumulators import probability_intervals as intervals
+
+        frozen, z = self.snapshot(), normal_quantile(level)
+        value, auc = frozen.metric(metric, label, **options), _AUC.fullmatch(metric)
+        if not (auc or (top := _TOP_K.fullmatch(metric)) or metric == LOG_LOSS):
+            return frozen.predictions().interval(metric, level, label=label, seed=seed, **options)
+        if np.ndim(value):
+            raise InputError("an interval is for one value: give label=, or an average")
+        if math.isnan(value):
+            return Interval(math.nan, math.nan)
+        if auc:
+            place = None if label is None else self._place(as_label(label))
+            average = options.get("average", auc[1])
+            return intervals.of_auc(frozen._counts, place, average == "weighted", z, seed)
+        if top:
+            return intervals.of_top_k(frozen._counts, int(top[1]), z)
+        return intervals.of_log_loss(frozen._counts, value, z, seed)
 
     def snapshot(self) -> ProbabilitySnapshot:
         """An immutable copy, which reads like this one."""
