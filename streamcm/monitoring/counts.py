@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,12 @@ from streamcm.counting.cells import Cells, FrozenCells
 from streamcm.counting.columns import Column, check_lengths
 from streamcm.counting.entries import Entries, weight_sums
 from streamcm.counting.numbers import as_numbers, bad_weight, bad_weights
+from streamcm.counting.time_days import (
+    LOOK_LIKE_DAYS,
+    MAY_BE_DAYS,
+    day_number_signs,
+    days_or_seconds,
+)
 from streamcm.counting.timestamps import Times
 from streamcm.counting.vocabulary import Vocabulary
 from streamcm.errors import InputError
@@ -44,6 +50,7 @@ class Export:
     left_out: Counter[str]
     events: int
     label_status: LabelStatus | None
+    day_signs: Counter[str] = field(default_factory=Counter)
 
 
 def outcomes_for(settings: Settings) -> Outcomes:
@@ -71,15 +78,20 @@ class MonitorCounts:
         self.events = 0  # in the cells, unlabelled ones included
         self.label_status: LabelStatus | None = None  # where labels were joined by id
         self._activity: Activity | None = None
+        # The events whose times may be a spreadsheet's. One share of a file cannot tell.
+        self.day_signs: Counter[str] = Counter()
+        self.is_share = True
 
-    def add(self, columns: Mapping[str, Column], untyped: Collection[str] = ()) -> None:
-        """Count a batch, or raise and change nothing. `untyped` columns hold spellings."""
+    def add(self, columns: Mapping[str, Column], untyped: Collection[str] | None = None) -> None:
+        """Count a batch, or raise and change nothing. A file's names its `untyped` columns."""
         size = check_lengths(columns)
         if not size:
             return
-        rows = Rows(columns, size, untyped, self.settings.bad_rows == "skip")
+        rows = Rows(columns, size, untyped or (), self.settings.bad_rows == "skip")
         with self.growing() as lengths:
-            self._encode_times(rows)
+            signs = self._encode_times(rows, from_file=untyped is not None)
+            if LOOK_LIKE_DAYS in signs and not (self.is_share or self.events):
+                raise days_or_seconds(place_of(self.settings.time))
             self.slices.encode(rows)
             self.outcomes.encode(rows)
             self._encode_weights(rows)
@@ -89,6 +101,12 @@ class MonitorCounts:
         self.add_entries(entries, size - left_out.total())
         if left_out:
             self.left_out.update(left_out)
+        for sign in signs:
+            self.day_signs[sign] += size - left_out.total()
+
+    def check_not_day_numbers(self) -> None:
+        if self.day_signs[LOOK_LIKE_DAYS] and self.day_signs[MAY_BE_DAYS] == self.events:
+            raise days_or_seconds(place_of(self.settings.time))
 
     def add_entries(self, entries: Entries, events: int) -> None:
         self.cells.add(entries)
@@ -137,6 +155,7 @@ class MonitorCounts:
             left_out=self.left_out.copy(),
             events=self.events,
             label_status=self.label_status,
+            day_signs=self.day_signs.copy(),
         )
 
     def absorb(self, other: Export) -> None:
@@ -155,6 +174,7 @@ class MonitorCounts:
             self.fold_again()
         self.events += other.events
         self.left_out.update(other.left_out)
+        self.day_signs.update(other.day_signs)
         if other.label_status is not None:
             ours = self.label_status
             self.label_status = other.label_status if ours is None else ours + other.label_status
@@ -209,18 +229,22 @@ class MonitorCounts:
             table[old] = new
         return counted.mapped(*tables)
 
-    def _encode_times(self, rows: Rows) -> None:
-        out = rows.codes[PANE]
+    def _encode_times(self, rows: Rows, *, from_file: bool = False) -> list[str]:
+        """Returns any signs that the times are day numbers."""
+        out, signs = rows.codes[PANE], []
         if self.settings.window is None or self.settings.time is None:
             out.fill(0)
-            return
+            return []
         name = self.settings.time
         # Checking the range costs a pass, so that waits until a stray pane shows the need.
         for check_range in (False, True):
             times = self._times(rows.columns[name], name, check_range)
+            if from_file and self.settings.time_format is None:
+                pane = self.settings.window.nominal_pane
+                signs = day_number_signs(rows.columns[name], times, pane)
             if times.missing is None and times.bad is None:
                 if self.panes.locate(times.micros, out):
-                    return
+                    break
                 continue
             unusable = [flags for flags in (times.missing, times.bad) if flags is not None]
             usable = ~np.logical_or.reduce(unusable)
@@ -231,7 +255,8 @@ class MonitorCounts:
             out[usable], rows.all_count = codes, False
             if times.bad is not None:
                 rows.refuse(times.bad, name, lambda row, cause=times.cause: cause)  # type: ignore[misc]
-            return
+            break
+        return signs
 
     def _times(self, column: Column, name: str, check_range: bool) -> Times:
         try:

@@ -85,7 +85,7 @@ class Monitor(Accumulator):
     def _start(self, counts: MonitorCounts) -> None:
         settings = self.settings = counts.settings
         self._counts, self._lock = counts, threading.Lock()
-        self._expiry = Expiry()
+        self._expiry, counts.is_share = Expiry(), False
         self._tail: list[Any] = []
         # A value's share of an event's number, for the values that `update` has checked.
         self._rows: dict[Any, int] = {}
@@ -292,10 +292,11 @@ class Monitor(Accumulator):
 
     def _absorb_counts(self, counts: MonitorCounts) -> None:
         """Add counts that nobody else holds."""
+        counts.check_not_day_numbers()
         with self._lock:
             ours = self._settled(exactly=False)
             if ours.is_untouched:
-                self._counts = counts
+                self._counts, counts.is_share = counts, False
             else:
                 ours.absorb(counts.export())
             self._expiry.run_if_due(self._counts, exactly=False)

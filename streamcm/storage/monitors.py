@@ -61,6 +61,8 @@ def write(monitor: Monitor) -> tuple[dict[str, Any], dict[str, pa.Array]]:
         "labels": None if export.label_status is None else export.label_status.as_json(),
         "left_out": dict(sorted((+export.left_out).items())),
     }
+    if +export.day_signs:  # a worker's share, whose times only the whole can judge
+        details["day_signs"] = dict(sorted(export.day_signs.items()))
     return details, columns | quantity_columns(cells)
 
 
@@ -97,6 +99,7 @@ def read(contents: Contents) -> Monitor:
     counts.add_entries(cells, int(outcomes.events_in(cells).events.sum()))
     if details["labels"] is not None:
         counts.label_status = LabelStatus.from_json(details["labels"])
+    counts.day_signs.update({sign: int(n) for sign, n in details.get("day_signs", {}).items()})
     counts.left_out = read_reasons(details["left_out"])
     return Monitor._around(counts)
 
