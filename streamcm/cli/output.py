@@ -15,6 +15,7 @@ from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.atomic import replacing
 from streamcm.cli import checks
 from streamcm.cli.options import flags, option, switch
+from streamcm.counting.arrow import to_arrow
 from streamcm.display import tables
 from streamcm.display.figures import check_plot_path, save_figure
 from streamcm.display.summary import join_lines
@@ -120,6 +121,8 @@ class Output:
         if not self.limits:
             return []
         table = self._table(state, [limit.metric for limit in self.limits], None, query)
+        if "unlabelled" in table.column_names:  # a row that has no label yet cannot fail
+            table = table.filter(to_arrow(table["n"].to_numpy() > 0))
         return list(checks.breaches(table, self.limits))
 
     def _incidents(self, state: Any, query: dict[str, Any]) -> pa.Table | None:

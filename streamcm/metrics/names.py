@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from streamcm.metrics.catalog import Metric
 from streamcm.metrics.multilabel import SET_METRICS, ask_of_sets
 from streamcm.metrics.question import ask
 from streamcm.metrics.score_catalog import SCORE_METRICS
@@ -21,5 +22,10 @@ def higher_is_better(name: str) -> bool:
         return SCORE_METRICS[name].higher_is_better
     if name.endswith("_roc_auc") or (name.startswith("top_") and name.endswith("_accuracy")):
         return True
+    return metric_named(name).higher_is_better
+
+
+def metric_named(name: str) -> Metric:
+    """The formula behind the name of a metric of labels or of sets."""
     is_of_sets = name in SET_METRICS or name.startswith("samples_")
-    return (ask_of_sets if is_of_sets else ask)(name).metric.higher_is_better
+    return (ask_of_sets if is_of_sets else ask)(name).metric

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.counting.arrow import to_arrow, values_to_arrow
 from streamcm.errors import InputError, shown
 from streamcm.metrics.margins import Array, ratio
+from streamcm.metrics.names import metric_named
+from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.monitoring.alerts.comparison import Comparison, Side
-from streamcm.monitoring.alerts.history import History
+from streamcm.monitoring.alerts.history import Comparable, History
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.results import named_table
+from streamcm.monitoring.set_outcomes import SetReading
 from streamcm.monitoring.settings import column_names
+from streamcm.monitoring.slice_explanation import SliceChanges
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,8 +56,8 @@ class Explanation:
 
 
 def explain(
-    state: Monitor | MatrixReads,
-    other: Monitor | MatrixReads | None = None,
+    state: Comparable,
+    other: Comparable | None = None,
     *,
     before: tuple[Any, Any] | None = None,
     after: tuple[Any, Any] | None = None,
@@ -65,7 +68,7 @@ def explain(
 ) -> Explanation:
     """Account for the change from `state` to `other`, or from one period of a monitor to another.
 
-    >>> from streamcm import ConfusionMatrix
+    >>> from streamcm import ConfusionMatrix, explain
     >>> old, new = ConfusionMatrix(), ConfusionMatrix()
     >>> old.update_many(["cat", "dog"], ["cat", "dog"])
     >>> new.update_many(["cat", "dog"], ["dog", "dog"])
@@ -73,7 +76,7 @@ def explain(
     "'cat' predicted as 'dog' went from 0% to 50% of events"
 
     before, after: each a (start, end) on pane boundaries, where None leaves an end open.
-    metric:        accuracy by default.
+    metric:        by default accuracy; without it, roc_auc or subset_accuracy.
     costs:         `{(true, predicted): cost}`, to explain the cost of an event instead.
     by, where:     as for `Monitor.results`. By default, the slice columns that both have.
     """
@@ -83,37 +86,67 @@ def explain(
         raise InputError("explain either a metric or costs, not both")
     states = state, state if other is None else other
     for each in states:
-        if not isinstance(each, Monitor | MatrixReads):
+        if not isinstance(each, Comparable):
             raise InputError(
-                f"only a Monitor or a confusion matrix is explained, not {shown(each)}"
+                f"only a Monitor, a matrix or a ScoreHistogram is explained, not {shown(each)}"
             )
     ours, theirs = (each.settings.by if isinstance(each, Monitor) else () for each in states)
     columns = [name for name in ours if name in theirs] if by is None else column_names(by, "by")
-    sides = (
-        _side(each, columns, where, period, name)
+    histories = [
+        _history(each, columns, where, period, name)
         for each, period, name in zip(states, (before, after), ("before", "after"), strict=True)
-    )
-    name = "cost" if costs is not None else "accuracy" if metric is None else metric
-    return _explanation(Comparison(next(sides), next(sides), name, costs))
+    ]
+    readings = [history.reading for history in histories]
+    usual = [reading.check(None, False)[0] for reading in readings]
+    name = "cost" if costs is not None else usual[0] if metric is None else metric
+    are_sets = any(isinstance(reading, SetReading) for reading in readings)
+    if costs is None and (are_sets or name in list(SCORE_METRICS)):
+        for reading in readings:
+            reading.check([name], False)
+        if are_sets and metric_named(name).is_count:
+            raise InputError(f"{name} cannot be explained; ask about a rate, such as micro_recall")
+        return _by_slice_alone(SliceChanges(histories, name))
+    old, new = (Side.of(history, np.arange(len(history))) for history in histories)
+    return _explanation(Comparison(old, new, name, costs))
 
 
-def _side(
-    state: Monitor | MatrixReads,
+def _history(
+    state: Comparable,
     by: Sequence[str],
     where: Mapping[str, Any] | None,
     period: tuple[Any, Any] | None,
     name: str,
-) -> Side:
+) -> History:
     if not isinstance(state, Monitor) and (by or where or period is not None):
         raise InputError(f"the state {name} is a {type(state).__name__}: no windows or slices")
     if period is not None and not (isinstance(period, tuple | list) and len(period) == 2):
         raise InputError(f"{name} must be a (start, end), not {shown(period)}")
     history = History.of(state, None, by, where, period or (None, None))
-    history.reading.check(["accuracy"], False)
-    side = Side.of(history, np.arange(len(history)))
-    if not side.cells.amounts.any():
+    if not history.cells(np.arange(len(history))).amounts.any():
         raise InputError(f"there are no labelled events {name} the change")
-    return side
+    return history
+
+
+def _by_slice_alone(found: SliceChanges) -> Explanation:
+    mix, within = found.by_slice
+    slices = _table(
+        [(name, values_to_arrow(values)) for name, values in found.columns.items()],
+        n=found.events,
+        share=found.shares,
+        value=found.slice_values,
+        mix=mix,
+        within=within,
+        effect=mix + within,
+    )
+    classes = [(name, values_to_arrow([])) for name in ("true", "predicted")]
+    none, both = np.empty(0), np.empty((2, 0))
+    pairs = _table(classes, share=both, mix=none, within=none, effect=none)
+    keys = [(name, slices[name].combine_chunks()[:0]) for name in found.columns]
+    slice_pairs = _table(keys + classes, share=both, effect=none)
+    (before, after), parts = found.values, (float(mix.sum()), float(within.sum()))
+    rest = round(after - before - sum(parts), 12) + 0.0
+    tables = slices, pairs, slice_pairs
+    return Explanation(found.metric, before, after, *parts, rest, *tables, found.summary())
 
 
 def _explanation(found: Comparison) -> Explanation:

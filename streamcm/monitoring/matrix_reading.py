@@ -63,7 +63,7 @@ class MatrixReading(Reading):
         self.check_data()
         counts = MatrixCounts(self.rules)
         counts.ledger.add(counts.recoded(self.labels, cells))
-        return Snapshot._around(counts)  # type: ignore[no-any-return]
+        return Snapshot._around(counts)
 
     def _code(self, question: Question) -> int:
         if not question.needs_class:

@@ -64,6 +64,14 @@ class Reading(ABC):
         """The reading of one predicted class an event, with the class of each row and column."""
         raise InputError(f"{wanted} needs one class an event, not sets of labels")
 
+    def whole_events(self, rows: Array) -> Array:
+        """Which of the cells in these rows count each event once."""
+        return np.ones(len(rows), bool)
+
+    def design_effect(self, cells: Entries, metric: str) -> float:
+        """How much more one group's metric varies than if its cells were drawn apart."""
+        return 1.0
+
     @abstractmethod
     def snapshot(self, cells: Entries) -> Any:
         """`cells` are (row, column)."""

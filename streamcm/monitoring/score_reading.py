@@ -42,10 +42,8 @@ class ScoreReading(Reading):
         self.sizes = len(self._truths), len(edges)
         two = two_classes(rules, self._truths)
         self.labels = sorted([two.negative, two.positive])
-        sides, both = (
-            places([two.negative, two.positive], self.labels),
-            np.arange(2, dtype=np.int32),
-        )
+        sides = places([two.negative, two.positive], self.labels)
+        both = np.arange(2, dtype=np.int32)
         positive = 1 if rules.positive is None else rules.positive
         self._is_positive = np.array([label == positive for label in self._truths], np.int32)
         self._matrix = MatrixReading(two.rules, self.labels, both, both)
@@ -57,8 +55,8 @@ class ScoreReading(Reading):
             if self._threshold is None:
                 return list(USUAL["scores"])
             return [*self._matrix.check(None, False), *(["roc_auc"] if self._bins else [])]
-        for name in metrics or ["recall"]:
-            if not isinstance(name, str) or name not in SCORE_METRICS or per_class:
+        for name in USUAL["class"] if metrics is None else metrics:
+            if not isinstance(name, str) or name not in SCORE_METRICS:
                 try:
                     ask(name)
                 except InputError as error:
@@ -66,9 +64,11 @@ class ScoreReading(Reading):
                         f"{error}. Scores also have {', '.join(SCORE_METRICS)}"
                     ) from None
                 self.as_matrix(name)[0].check([name], per_class)
+            elif per_class:
+                raise InputError(f"{name} is about both classes, so it has no row for each")
             elif self._bins is None:
                 raise InputError(f"{name} needs the scores' bins, which curves=False leaves out")
-        return self._matrix.check(None, True) if metrics is None else list(metrics)
+        return list(USUAL["class"] if metrics is None else metrics)
 
     def as_matrix(self, wanted: str) -> tuple[MatrixReading, Array, Array]:
         if self._threshold is None:
@@ -90,7 +90,7 @@ class ScoreReading(Reading):
             histograms = Histograms(
                 by_group_and_bin(cells.mapped(groups, self._is_positive)), self._bins
             )
-            for name in SCORE_METRICS.keys() & metrics:
+            for name in filter(SCORE_METRICS.__contains__, metrics):
                 measured.metrics[name] = histograms.answer(name)
                 if z is not None:
                     with_interval(measured.metrics, name, histograms.interval(name, z))

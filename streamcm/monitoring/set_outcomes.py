@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,13 +14,14 @@ from streamcm.accumulators.grouped_sets import LabelSetGroups
 from streamcm.accumulators.matrix_reads import class_question
 from streamcm.accumulators.multilabel import MultilabelSnapshot
 from streamcm.accumulators.multilabel_counts import MultilabelCounts
+from streamcm.counting.columns import is_scalar
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import Entries
 from streamcm.counting.label_sets import LabelSets, SetCells
-from streamcm.counting.labels import Spelling, as_label, spelling
+from streamcm.counting.labels import Spelling, as_label, plain, spelling
 from streamcm.counting.set_columns import SetColumn, as_sets, split_sets
 from streamcm.counting.vocabulary import MISSING, UNDECLARED, Classes
-from streamcm.errors import InputError, RowError
+from streamcm.errors import InputError, RowError, shown
 from streamcm.metrics.margins import Array
 from streamcm.metrics.multilabel import EVENT_ROW, ask_of_sets
 from streamcm.metrics.names import USUAL
@@ -28,6 +30,9 @@ from streamcm.monitoring.outcomes import Measured, Outcomes, Reading, with_inter
 from streamcm.monitoring.rows import COLUMN, NO_TRUTH, PANE, ROW, SKIPPED, SLICE, Rows, place_of
 from streamcm.monitoring.settings import Settings
 from streamcm.monitoring.spellings import Named, any_spelled, as_spelling
+
+# How the first piece of "['cat', 'sofa']" or "[3, 7]" begins, however it was split.
+_PRINTED_LIST = re.compile(r"""[\[{](['"]|[0-9]+([, ]|[\]}]?$))|(\[\]|set\(\))$""")
 
 
 class SetOutcomes(Outcomes):
@@ -61,8 +66,9 @@ class SetOutcomes(Outcomes):
         return list(zip(*self.cells_of(rows).counted().codes[ROW:].tolist(), strict=True))
 
     def encode(self, rows: Rows) -> None:
+        columns = [self._column(rows, name) for name in self._names]
         try:
-            self._cells = self._sets.many(*(self._column(rows, name) for name in self._names))
+            self._cells = self._sets.many(*columns)
         except RowError as error:
             name = dict(zip(("y_true", "y_pred"), self._names, strict=True)).get(error.column)
             raise RowError(error.cause, error.row, place_of(name or error.column)) from None
@@ -118,7 +124,7 @@ class SetOutcomes(Outcomes):
 
 
 def _is_one_value(value: Any) -> bool:
-    return isinstance(value, str | int)
+    return is_scalar(value) and plain(value) is not None
 
 
 def _code(settings: Settings, declared: Named | None, labels: Classes, value: Any) -> int:
@@ -130,15 +136,17 @@ def _code(settings: Settings, declared: Named | None, labels: Classes, value: An
         raise
     if label is None:
         return MISSING
+    if isinstance(label, Spelling) and _PRINTED_LIST.match(label.text):
+        raise InputError(
+            f"{shown(label.text)} is from a printed list. Join the labels with the separator "
+            "alone, or save real lists as JSON Lines or Parquet for multilabel=True (--multilabel)"
+        )
     if declared is None:
         return labels.code(label)
-    place = declared.place(label)
-    return (
-        UNDECLARED
-        if place is None
-        else labels.code(
-            label if not isinstance(label, Spelling) else as_spelling(declared.labels[place])
-        )
+    if (place := declared.place(label)) is None:
+        return UNDECLARED
+    return labels.code(
+        as_spelling(declared.labels[place]) if isinstance(label, Spelling) else label
     )
 
 
@@ -180,7 +188,7 @@ class SetReading(Reading):
         for name in metrics:
             question = ask_of_sets(name)
             values[name] = (
-                counts.margins.each_class(question) if per_class else counts.answer(question)
+                counts.margins.each_class(question) if per_class else groups.answer(question)
             )
             if z is not None:
                 bounds = (
@@ -200,6 +208,16 @@ class SetReading(Reading):
             {name: column[is_label] for name, column in values.items()},
             margins.codes[is_label] - 1,
         )
+
+    def whole_events(self, rows: Array) -> Array:
+        is_whole: Array = rows == EVENT_ROW
+        return is_whole
+
+    def design_effect(self, cells: Entries, metric: str) -> float:
+        if ask_of_sets(metric).average not in ("macro", "weighted"):
+            return 1.0
+        group = cells.at(np.zeros(len(cells), np.int32), *cells.codes[1:])
+        return LabelSetGroups(group, self._triples, len(self.labels)).design_effect()
 
     def snapshot(self, cells: Entries) -> MultilabelSnapshot:
         counts = MultilabelCounts(self._rules)

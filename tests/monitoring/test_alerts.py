@@ -1,13 +1,12 @@
 """Rules on real monitors."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamcm import InputError, Monitor, Sliding, Tumbling, load
+from streamcm import InputError, Sliding, Tumbling, load
 from streamcm.display.alerts import alerts_text, notice_lines
 from streamcm.monitoring.alerts.incidents import alerts
 from streamcm.monitoring.alerts.notices import notices
@@ -20,6 +19,7 @@ from streamcm.monitoring.alerts.rules import (
     Silence,
     rules_from_config,
 )
+from streamcm.monitoring.join_status import LabelStatus
 from tests.traffic import START, daily, day, errors_with, events, monitored
 
 DROP = Drop("accuracy", baseline=14)
@@ -126,6 +126,16 @@ def test_a_saved_monitor_is_matched_by_slice_and_a_new_slice_learns_its_own(rng)
     assert found(monitored(rng, errors), Drop("accuracy", saved)) == [(0, 0, None), (2, 17, None)]
 
 
+def test_a_baseline_survives_keep(rng):
+    errors, monitor = errors_with(2, 140, (1, 80, 140, 0.3)), daily(keep="20d")
+    for first in range(0, 140, 10):
+        monitor.update_many(events(rng, errors[:, first : first + 10], 300, first))
+    saved = load(monitor.to_bytes())
+    [(shop, _, resolved)] = found(saved, [DROP, Silence()], false_alarm_every=1000)
+    assert (shop, resolved) == (1, None)
+    assert alerts(saved, DROP)["baseline"].to_pylist() == pytest.approx([0.9], abs=0.015)
+
+
 def test_a_late_slice_is_compared_with_its_own_first_windows(rng):
     sizes = np.full((2, 50), 1000)
     sizes[1, :25] = 0
@@ -214,13 +224,12 @@ def test_windows_short_of_labels_page_for_coverage_and_not_for_accuracy(rng):
     assert found(monitor, Coverage(0.9, wait="3d")) == []
 
 
-def test_a_sample_of_labels_is_judged_once_it_is_final(rng, monkeypatch):
+def test_a_sample_of_labels_is_judged_once_it_is_final(rng):
     columns, monitor = events(rng, errors_with(2, 24, (1, 20, 24, 0.5))), daily()
     monitor.update_many(unlabelled(columns, rng.random(len(columns["t"])) < 0.7))
     assert found(monitor, DROP) == [(1, 20, None)]
     for final, expected in ((20, []), (21, [(1, 20, None)])):
-        status = SimpleNamespace(final_before=int(day(final).timestamp()) * 10**6)
-        monkeypatch.setattr(Monitor, "label_status", status, raising=False)
+        monitor._counts.label_status = LabelStatus(final_before=int(day(final).timestamp()) * 10**6)
         assert found(monitor, DROP) == expected
 
 

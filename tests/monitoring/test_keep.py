@@ -1,6 +1,8 @@
 import pytest
 
 from streamcm import InputError, load
+from streamcm.monitoring.alerts.history import History
+from streamcm.monitoring.baseline_panes import BASELINE_WINDOWS
 
 FAR = 10**6  # hours
 
@@ -16,7 +18,7 @@ def windows(monitor):
 @pytest.mark.parametrize("route", ["update", "update_many", "merge"])
 def test_an_endless_stream_that_nobody_reads_holds_few_panes(hourly, event, small_limits, route):
     monitor, most = hourly(keep="6h"), 0
-    for hour in range(150):
+    for hour in range(250):
         events = [event(hour)] * 4
         if route == "update":
             for each in events:
@@ -27,9 +29,9 @@ def test_an_endless_stream_that_nobody_reads_holds_few_panes(hourly, event, smal
             (part := hourly(keep="6h")).update_many(events)
             monitor.merge(part)
         most = max(most, len(monitor._counts.panes))
-    assert most < 20
-    assert windows(monitor) == {None: 4 * 143} | dict.fromkeys(range(143, 150), 4)
-    assert monitor.snapshot().n == monitor.tally["counted"] == 600
+    assert most < BASELINE_WINDOWS + 20
+    assert windows(monitor) == {None: 4 * 243} | dict.fromkeys(range(243, 250), 4)
+    assert monitor.snapshot().n == monitor.tally["counted"] == 1000
 
 
 @pytest.mark.parametrize("position", [0, 1, 12, 24])
@@ -72,3 +74,26 @@ def test_late_events_merges_and_saves_keep_the_totals_whole(hourly, event):
     assert ahead.results(cumulative=True)["n"].to_pylist() == [22, 25, 28, 31]
     with pytest.raises(InputError, match=r"nearest valid time is 2024-01-01T07"):
         ahead.snapshot(start="2024-01-01 03:00")
+
+
+def test_each_slices_first_windows_stay_for_alerts_and_are_folded_for_all_else(hourly, event):
+    events = [event(hour, shop=shop) for hour in range(200) for shop in (0, 1) if hour >= 30 * shop]
+    shards = [hourly(keep="5h", by="shop") for _ in range(2)]
+    for parity, shard in enumerate(shards):
+        shard.update_many([each for each in events if each["ts"].hour % 2 == parity] * 3)
+    merged = load((load(shards[0].to_bytes()) + shards[1]).to_bytes())
+
+    history = History.of(merged, merged.settings.window, ["shop"])
+    hours = history.starts[history.windows] // 3_600_000_000 - 473_352
+    for shop in (0, 1):
+        first = range(30 * shop, 30 * shop + BASELINE_WINDOWS)
+        assert hours[history.slices == shop][1:].tolist() == [*first, *range(194, 200)]
+
+    folded = 3 * len(events) - 36
+    assert windows(merged) == {None: folded} | dict.fromkeys(range(194, 200), 6)
+    assert merged.results(by=[], window="1d")["n"].to_pylist() == [folded + 36]
+    assert merged.results(by=[], cumulative=True)["n"].to_pylist()[:2] == [folded, folded + 6]
+    assert merged.changes().results() == merged.results()
+    assert (merged.latest().n, merged.snapshot().n) == (6, folded + 36)
+    with pytest.raises(InputError, match="folded together"):
+        merged.snapshot(end="2024-01-01 03:00")

@@ -12,10 +12,9 @@ from streamcm.metrics.evidence_variation import Shares
 from streamcm.metrics.margins import Array, ratio
 from streamcm.monitoring.alerts.history import History, ranks_in
 from streamcm.monitoring.alerts.rules import USUAL_BASELINE
+from streamcm.monitoring.baseline_panes import BASELINE_WINDOWS
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.windows import Window
-
-KEPT_WINDOWS = 64
 
 
 class Baseline(NamedTuple):
@@ -98,8 +97,8 @@ def reference_of(lessons: Shares, count: int) -> Reference:
 
 
 def check_kept(count: int, keep: str | None) -> None:
-    if keep is not None and count > KEPT_WINDOWS:
+    if keep is not None and count > BASELINE_WINDOWS:
         raise InputError(
-            f"keep={shown(keep)} spares only each slice's first {KEPT_WINDOWS} windows, so "
-            f"baseline={count} would not last; give fewer, longer windows or a saved state"
+            f"keep={shown(keep)} spares only each slice's first {BASELINE_WINDOWS} windows, "
+            f"so baseline={count} would not last; give fewer, longer windows or a saved state"
         )

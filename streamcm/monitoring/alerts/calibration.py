@@ -62,12 +62,14 @@ class Calibration:
                     mean, size = drawn.mean(), 2 ** (key % _POWERS)
                     # Less a margin for the noise of the replicates themselves.
                     trials = mean * (1 - mean) / variance * (1 - 8 / len(drawn)) / size
+                    trials /= self._reading.design_effect(self._cells_of(key), name)
                     self._known[key] = min(trials, _MOST_TRIALS_AN_EVENT), mean - whole
                 else:
                     # A perfect baseline shows no variance, so count on its rarest class alone.
                     own = self._cells_of(key)
                     events = np.bincount(own.codes[1], own.events)
-                    self._known[key] = events[events > 0].min() / events.sum(), 0.0
+                    total = own.events[self._reading.whole_events(own.codes[1])].sum()
+                    self._known[key] = events[events > 0].min() / total, 0.0
 
     def _cells_of(self, key: int) -> Entries:
         code = np.int32(key // _POWERS)
@@ -82,7 +84,13 @@ class Calibration:
             count = min(max(_DRAWS // len(cells), _FEWEST_REPLICATES), _MOST_REPLICATES)
             # Seeded by the counts, so that a slice's verdict does not depend on which others exist.
             random = np.random.default_rng([size, int(events.sum()), int(events.max())])
-            drawn = np.vstack([events, random.multinomial(size, events / events.sum(), count)])
+            whole, drawn = (
+                self._reading.whole_events(cells.codes[1]),
+                np.tile(events, (count + 1, 1)),
+            )
+            chances = events / events[whole].sum()
+            drawn[1:, whole] = random.multinomial(size, chances[whole], count)
+            drawn[1:, ~whole] = random.binomial(size, chances[~whole], (count, (~whole).sum()))
             group, cell = np.nonzero(drawn)
             counts = drawn[group, cell]
             sums = {name: (total / events)[cell] * counts for name, total in cells.sums.items()}

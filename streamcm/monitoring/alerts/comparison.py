@@ -80,13 +80,13 @@ class Comparison:
         rows, place = np.flatnonzero(self.slices == code), slice_text(self.columns, code)
         traffic = self.amounts[:, rows].sum(axis=1)
         if abs(mix) > max(abs(within), _NOTHING):
-            return f"{place} {_went(traffic / self.amounts.sum(axis=1))} of the traffic"
+            return f"{place} {went(traffic / self.amounts.sum(axis=1))} of the traffic"
         pulls = self.by_pair[1, rows] * np.sign(within if direction is None else direction)
         if pulls.max() < _NOTHING:
             return "no confused pair accounts for a change"
         row = rows[pulls.argmax()]
         true, predicted = (shown(self.labels[c[self.pairs[row]]]) for c in self.pair_classes)
-        pair = f"{true} predicted as {predicted} {_went(self.amounts[:, row] / traffic)} of events"
+        pair = f"{true} predicted as {predicted} {went(self.amounts[:, row] / traffic)} of events"
         return f"in {place}, {pair}" if place else pair
 
     def _align(self, *sides: Side) -> None:
@@ -96,10 +96,7 @@ class Comparison:
         places = {label: place for place, label in enumerate(self.labels)}
         keys = {spelled_key(key): key for side in sides for key in side.keys}
         codes = {key: code for code, key in enumerate(keys)}
-        self.columns = {}
-        for place, name in enumerate(after.names):
-            is_typed = len({type(key[place]) for key in keys.values()} - {type(None)}) < 2
-            self.columns[name] = [key[place] for key in (keys.values() if is_typed else keys)]
+        self.columns = columns_of(after.names, keys)
         parts = []
         for side in sides:
             classes = np.array([places[label] for label in side.labels])
@@ -171,5 +168,14 @@ class Comparison:
         return values
 
 
-def _went(shares: Array) -> str:
+def columns_of(names: list[str], keys: Mapping[Any, tuple[Any, ...]]) -> dict[str, list[Any]]:
+    """`keys` map slices' spellings to their values. A column of mixed types becomes text."""
+    columns = {}
+    for place, name in enumerate(names):
+        is_typed = len({type(key[place]) for key in keys.values()} - {type(None)}) < 2
+        columns[name] = [key[place] for key in (keys.values() if is_typed else keys)]
+    return columns
+
+
+def went(shares: Array) -> str:
     return f"went from {100 * shares[0]:.3g}% to {100 * shares[1]:.3g}%"

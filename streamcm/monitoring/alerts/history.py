@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.matrix_reads import MatrixReads
+from streamcm.accumulators.multilabel import MultilabelReads
+from streamcm.accumulators.score_reads import ScoreReads
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
 from streamcm.counting.stores import run_starts
@@ -20,12 +22,16 @@ from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.outcomes import Reading
 from streamcm.monitoring.panes import TIMELESS
 from streamcm.monitoring.results import SliceGroups, grouped_cells
+from streamcm.monitoring.score_reading import ScoreReading
+from streamcm.monitoring.set_outcomes import SetReading
 from streamcm.monitoring.spellings import as_spelling
 from streamcm.monitoring.view import View, time_range
 from streamcm.monitoring.window_plan import WindowPlan
 from streamcm.monitoring.windows import Window
 
 _CELLS_AT_ONCE = 1 << 18
+
+Comparable = Monitor | MatrixReads | ScoreReads | MultilabelReads
 
 
 class History:
@@ -60,14 +66,17 @@ class History:
     @classmethod
     def of(
         cls,
-        state: Monitor | MatrixReads,
+        state: Comparable,
         window: Window | None,
         by: Sequence[str],
         where: Mapping[str, Any] | None = None,
         period: tuple[Any, Any] = (None, None),
     ) -> History:
-        if isinstance(state, MatrixReads):
-            return cls._of_matrix(state.snapshot())
+        if not isinstance(state, Monitor):
+            reading, cells = _reading_of(state.snapshot())
+            ordered, first = Cells(1, *reading.sizes), np.zeros(1, np.int32)
+            ordered.add(cells.mapped(reading.rows, reading.columns).as_one_group())
+            return cls(reading, {}, [(first, first, ordered.entries())] if len(cells) else [])
         with state._lock:
             counts = state._settled()
             view = View(counts, *time_range(counts, *period, state.settings.window)).freeze(counts)
@@ -82,14 +91,6 @@ class History:
         history.horizon = horizon
         return history
 
-    @classmethod
-    def _of_matrix(cls, frozen: MatrixReads) -> History:
-        labels, cells = frozen._cells()
-        codes, first = np.arange(len(labels), dtype=np.int32), np.zeros(1, np.int32)
-        grouped = cells.at(np.zeros(len(cells), np.int32), *cells.codes)
-        reading = MatrixReading(frozen._counts.rules, labels, codes, codes)
-        return cls(reading, {}, [(first, first, grouped)] if len(cells) else [])
-
     def __len__(self) -> int:
         return len(self.slices)
 
@@ -100,11 +101,16 @@ class History:
 
     @cached_property
     def events(self) -> Array:
-        return self._by_row(self._cells.events)
+        return self._by_row(self._whole_events)
 
     @cached_property
     def labelled(self) -> Array:
-        return self._by_row(self._cells.events * (self._cells.codes[1] < self.reading.sizes[0]))
+        return self._by_row(self._whole_events * (self._cells.codes[1] < self.reading.sizes[0]))
+
+    @cached_property
+    def _whole_events(self) -> Array:
+        events: Array = self._cells.events * self.reading.whole_events(self._cells.codes[1])
+        return events
 
     def cells(self, rows: Array, *, unlabelled: bool = False) -> Entries:
         """These rows' cells, as (place among `rows`, row, column)."""
@@ -132,6 +138,21 @@ class History:
             return values
         sums: Array = np.add.reduceat(values, np.sort(self._firsts))[self._order]
         return sums
+
+
+def _reading_of(frozen: Any) -> tuple[Reading, Entries]:
+    """For a state without windows or slices: how to read it, and its (row, column) cells."""
+    counts = frozen._counts
+    if isinstance(frozen, ScoreReads):
+        two, cells, _ = frozen._present()
+        truths, bins = [two.negative, two.positive], counts.bins
+        return ScoreReading(two.rules, truths, bins.edges, frozen.threshold, bins), cells
+    if isinstance(frozen, MultilabelReads):
+        labels, triples, cells = counts.contents()
+        return SetReading(counts.rules, labels, triples), cells
+    labels, cells = frozen._cells()
+    codes = np.arange(len(labels), dtype=np.int32)
+    return MatrixReading(counts.rules, labels, codes, codes), cells
 
 
 def ranks_in(series: Array) -> Array:

@@ -12,8 +12,7 @@ from streamcm.errors import InputError
 from streamcm.metrics.catalog import METRICS
 from streamcm.metrics.intervals import effective_trials
 from streamcm.metrics.margins import Array
-from streamcm.metrics.multilabel import SET_METRICS, ask_of_sets
-from streamcm.metrics.question import ask
+from streamcm.metrics.names import higher_is_better, metric_named
 from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.monitoring.alerts.history import History
 from streamcm.monitoring.outcomes import Reading
@@ -54,16 +53,14 @@ class Scale:
 def scale_of(reading: Reading, name: str, higher_is_worse: bool | None = None) -> Scale:
     """By default, in the direction in which the metric gets worse."""
     reading.check([name], False)
+    if higher_is_worse is None:
+        higher_is_worse = not higher_is_better(name)
     if name in SCORE_METRICS:
-        scale = Scale(name, not SCORE_METRICS[name].higher_is_better, is_bounded=name != "log_loss")
-    else:
-        is_of_sets = name in SET_METRICS or name.startswith("samples_")
-        metric = (ask_of_sets if is_of_sets else ask)(name).metric
-        if metric.is_count:
-            raise InputError(f"{name} grows with the traffic; alert on a rate, such as recall")
-        by_pairs = metric.scope != "ordinal" and not is_of_sets
-        scale = Scale(name, not metric.higher_is_better, metric.lowest, is_about_pairs=by_pairs)
-    return scale if higher_is_worse is None else replace(scale, higher_is_worse=higher_is_worse)
+        return Scale(name, higher_is_worse, is_bounded=name != "log_loss")
+    metric = metric_named(name)
+    if metric.is_count:
+        raise InputError(f"{name} grows with the traffic; alert on a rate, such as recall")
+    return Scale(name, higher_is_worse, metric.lowest, is_about_pairs=metric.scope != "ordinal")
 
 
 def observed(history: History, scale: Scale) -> Observed:

@@ -25,6 +25,7 @@ _BY_ROW = ("rows", "slices", "known_after")
 def mix_shifts(watch: Watch, rule: MixShift) -> Iterator[Finding]:
     """One incident a slice, for as long as any of its classes is off."""
     history, saved = watch.history, watch.saved(rule.baseline)
+    history.reading.as_matrix("MixShift")
     usable, sound = np.flatnonzero(watch.is_closed), np.ones(len(saved or ()), bool)
     found = [
         finding
@@ -118,7 +119,7 @@ def _predictions(
     places = {spelled_key([label]): place for place, label in enumerate(labels)}
     own = np.array([places[spelled_key([label])] for label in history.reading.labels])
     cells = history.cells(rows, unlabelled=True)
-    classes = own[history.reading.as_matrix("the predicted mix")[2]][cells.codes[2]]
+    classes = own[history.reading.as_matrix("MixShift")[2]][cells.codes[2]]
     total = Cells(len(rows), len(labels))
     total.add(Entries(np.array([cells.codes[0], classes], np.int32), cells.events))
     found = total.entries()

@@ -8,10 +8,9 @@ from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, ClassVar, cast
 
-from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.counting.durations import microseconds
 from streamcm.errors import InputError, shown
-from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.alerts.history import Comparable
 
 USUAL_BASELINE = 14
 
@@ -38,6 +37,7 @@ class Rule:
 class Drop(Rule):
     """A metric got worse than in each slice's first `baseline` windows, or than in a saved state.
 
+    >>> from streamcm import Drop
     >>> Drop("accuracy", baseline=14, min_change=0.02).title
     'drop accuracy'
     """
@@ -176,7 +176,7 @@ _CHECKS: dict[str, Callable[[Any, str], object]] = {
     "windows": _must_be("a whole number, 1 or more", _is_count),
     "wait": lambda value, name: value is None or microseconds(value, name),
     "baseline": _must_be(
-        "a number of windows, a Monitor or a confusion matrix (load() reads a saved one)",
-        lambda value: _is_count(value) or isinstance(value, Monitor | MatrixReads),
+        "a number of windows, a Monitor, a matrix or a ScoreHistogram (load() reads a saved one)",
+        lambda value: _is_count(value) or isinstance(value, Comparable),
     ),
 }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamcm.counting.durations import microseconds
+from streamcm.errors import InputError
 from streamcm.metrics.evidence_gaps import surprising_gaps
 from streamcm.monitoring.alerts.measuring import Observed
 from streamcm.monitoring.alerts.rules import Coverage, Silence
@@ -16,6 +17,8 @@ from streamcm.monitoring.alerts.watch import Finding, Watch
 
 def gaps_in_labels(watch: Watch, rule: Coverage) -> Iterator[Finding]:
     history, due = watch.history, watch.closed_before
+    if watch.monitor.settings.multilabel:
+        raise InputError("Coverage needs the unlabelled events, which label sets only tally")
     if rule.wait is not None:
         due -= microseconds(rule.wait, "wait")
     elif watch.is_joined:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.errors import InputError
 from streamcm.metrics.evidence import Reference, episodes
 from streamcm.metrics.evidence_variation import Shares, learned_variation
@@ -20,7 +19,7 @@ from streamcm.monitoring.alerts.baselines import (
     reference_of,
     saved_history,
 )
-from streamcm.monitoring.alerts.history import History
+from streamcm.monitoring.alerts.history import Comparable, History
 from streamcm.monitoring.alerts.measuring import Observed
 from streamcm.monitoring.alerts.readiness import closed_before, labels_have_come
 from streamcm.monitoring.alerts.rules import USUAL_BASELINE
@@ -108,7 +107,7 @@ class Watch:
 
     def saved(self, baseline: Any) -> History | None:
         """The history of a rule's baseline, or None if that is a number of first windows."""
-        if isinstance(baseline, Monitor | MatrixReads):
+        if isinstance(baseline, Comparable):
             return saved_history(baseline, self.history, self.window, self.where)
         check_kept(baseline, self.monitor.settings.keep)
         return None
