@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import logging
 import shutil
-import signal
 import sys
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from streamcm.cli.config import config_option, section
+from streamcm.cli.live import series_flag, stop_on_signals
+from streamcm.cli.live_consumer import Live
 from streamcm.cli.options import (
     counting_flags,
     join_flags,
@@ -56,23 +54,39 @@ _OWN = (
 @switch("--accept-gaps", help="Go on where messages were deleted before they were read.")
 @option("--save-every", metavar="SECONDS", type=float, default=1.0, help="1 by default.")
 @option("--timeout", metavar="SECONDS", type=float, default=20.0, help="To wait for a server.")
+@option("--listen", metavar="HOST:PORT", help="Serve a report, /metrics and /health.")
+@series_flag
+@option("--lateness", metavar="LENGTH", default="1m", help="Alerts wait so long after a window.")
 @output_flags
 @config_option
 def command(input_format: str, registry: str | None, **given: Any) -> None:
     """Count the predictions in a Kafka topic, each exactly once.
 
     Without --time, windows follow the records' timestamps. Run the same command several times
-    to share the work. SIGTERM or Ctrl-C saves and leaves the group.
+    to share the work. SIGTERM or Ctrl-C saves and leaves the group. Incidents of the
+    [[alerts]] in --config go to standard output, a line of JSON each.
     """
     time_column = given["time"]  # unlike a file, a topic always has times
     given["time"] = RECORD_TIME if given["window"] else None
     settings = take_settings(given)
     settings["time"] = time_column or settings["time"]
     own = {name: given.pop(name) for name in _OWN} | take_join(given)
+    watching = {name: given.pop(name) for name in ("listen", "max_series", "lateness")}
     output = Output(**given)
     check_not_an_input((own["state"],), output.output, output.html)
     output.check(Monitor(**settings))  # a mistyped metric should not cost a whole run
-    with _stop_on_signals() as stop, _StatusLine(output.metrics) as status_line:
+    # A run that ends has its results on standard output, and its incidents among them.
+    watching |= {"save_every": own["save_every"], "announces": not own["until_end"]}
+    with (
+        stop_on_signals() as stop,
+        _StatusLine(output.metrics) as status_line,
+        Live(output, stop, **watching) as live,
+    ):
+
+        def on_save(store: Store, status: Status) -> None:
+            live.note(store, status)
+            status_line.show(store, status)
+
         store = consume(
             **own,
             **settings,
@@ -80,30 +94,13 @@ def command(input_format: str, registry: str | None, **given: Any) -> None:
             client=section("kafka"),
             registry=section("registry") | ({"url": registry} if registry else {}),
             stop=stop,
-            on_save=status_line.show,
+            on_save=on_save,
         )
     if store is not None and own["until_end"] and not stop.is_set():
         monitor = store.monitor()
         output.show(monitor, output.results(monitor))
     elif own["until_end"]:
         raise click.ClickException("stopped before the end; run the same command to go on")
-
-
-@contextmanager
-def _stop_on_signals() -> Iterator[threading.Event]:
-    stop = threading.Event()
-
-    def request_stop(number: int, _: Any) -> None:
-        signal.signal(number, signal.SIG_DFL)  # a second one does not wait, and loses nothing
-        # The interrupted code may hold the event's lock.
-        threading.Thread(target=stop.set).start()
-
-    usual = {n: signal.signal(n, request_stop) for n in (signal.SIGTERM, signal.SIGINT)}
-    try:
-        yield stop
-    finally:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
 
 
 class _StatusLine(logging.Handler):

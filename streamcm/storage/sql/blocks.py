@@ -82,7 +82,7 @@ def add_saved(
     counts: MonitorCounts, connection: Connection, terms: Terms, start: int | None
 ) -> None:
     """Add every partition's cells from `start` on."""
-    for starts, cells in _saved(connection, start):
+    for starts, cells in saved(connection, start):
         used = zip(_AXES, _renumber(cells), strict=True)
         codes = adopt(counts, *([terms.values(axis)[c] for c in found] for axis, found in used))
         with counts.growing():
@@ -92,7 +92,8 @@ def add_saved(
         counts.fold_again()
 
 
-def _saved(connection: Connection, start: int | None) -> Iterator[Coded]:
+def saved(connection: Connection, start: int | None) -> Iterator[Coded]:
+    """Every partition's cells from `start` on, in parts of bounded size."""
     query = select(blocks).where(blocks.c.events > 0).order_by(blocks.c.pane)
     query = query.execution_options(yield_per=256)
     rows, size = [], 0

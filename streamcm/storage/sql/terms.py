@@ -23,7 +23,7 @@ from streamcm.storage.sql import schema
 from streamcm.storage.sql.database import Database
 from streamcm.storage.sql.errors import StoreError
 
-_NO_LIMIT = 8_000_000
+NO_LIMIT = 8_000_000
 
 
 class Terms:
@@ -54,7 +54,7 @@ class Terms:
 
     def new_counts(self, bad_rows: str = "raise") -> MonitorCounts:
         """Empty counts that refuse values of another kind than the store's."""
-        counts = MonitorCounts(replace(self._settings, bad_rows=bad_rows, max_slices=_NO_LIMIT))
+        counts = MonitorCounts(replace(self._settings, bad_rows=bad_rows, max_slices=NO_LIMIT))
         with self._lock:
             adopt(counts, *(list(found.values()) for found in self._examples.values()))
         return counts
