@@ -31,4 +31,5 @@ def visit(browser, url, width=1440, height=900, **options):
         "console", lambda line: line.type in ("error", "warning") and page.errors.append(line.text)
     )
     page.goto(url)
+    page.set_default_timeout(15_000)
     return page

@@ -52,13 +52,19 @@ def contents(
     counts = {"all": len(alerts), "firing": len(firing), "listed": alerts[:MOST_ALERTS]}
     return data | {
         "labels": short_names(data["labels"], _LONGEST_NAME),
-        "slices": short_names([" · ".join(key) for key in data["slices"]], _LONGEST_NAME),
+        "slices": _slice_names(data["slices"]),
         "directions": {name: int(goodness(name, np.ones(1))[0]) for name in data["metrics"]},
         "alerts": None if incidents is None else counts,
         "tallies": _tallies(state),
         "level": LEVEL,
         "built": round(time.time() * 1000),
     }
+
+
+def _slice_names(keys: Sequence[Sequence[str]]) -> list[str]:
+    """The reader chooses a slice by its name, so names that came out alike are numbered."""
+    names = [clipped(" · ".join(key), _LONGEST_NAME) for key in keys]
+    return [f"{name} #{n}" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
 
 
 def _single_state_contents(state: Any, metrics: Sequence[str] | None) -> dict[str, Any]:
@@ -87,10 +93,14 @@ def _single_state_contents(state: Any, metrics: Sequence[str] | None) -> dict[st
         facts.append(f"threshold {frozen.threshold:g}")
     if getattr(state, "window", None) is not None:
         facts.append(repr(state.window))
-    if frozen.weighted:
-        facts.append("weighted")
     whole = {"metrics": names, "labels": matrix.labels, "grids": {"total": grid}, "facts": facts}
-    return whole | {"by": [], "slices": [], "window": None, "notes": []}
+    return whole | {
+        "by": [],
+        "slices": [],
+        "window": None,
+        "weighted": frozen.weighted,
+        "notes": [],
+    }
 
 
 def _alerts(incidents: pa.Table) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -31,15 +32,19 @@ class Grids:
         self._view, self._reading, self._metrics = view, view.reading, metrics
         # Their intervals are a formula. The others' are resampled.
         self.shares = [name for name in metrics if name in METRICS and METRICS[name].share]
-        try:
+        self._as_matrix: tuple[MatrixReading, Array, Array] | None = None
+        with suppress(InputError):  # sets, and scores without a threshold, have no matrix
             self._as_matrix = view.reading.as_matrix("")
-        except InputError:
-            self._as_matrix = None  # type: ignore[assignment]
 
-    def bytes_each(self) -> int:
+    def bytes_each(self, intervals: Sequence[str] = ()) -> int:
         """About what one slice and period adds to the page."""
         classes = len(self._reading.labels) if self._as_matrix else 0
-        return 8 * (len(self._metrics) + 2) + (3 * classes**2 if classes <= 20 else 600)
+        is_whole = classes <= details.MOST_CLASSES
+        cell = 3 if self._view.settings.weight is None else 8
+        cells = (
+            classes**2 if is_whole else (details.CHOSEN_CLASSES + 1) ** 2 + 4 * details.MOST_PAIRS
+        )
+        return 8 * (len(self._metrics) + 2 * len(intervals) + 2) + cell * cells
 
     def grid(
         self,

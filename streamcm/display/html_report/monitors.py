@@ -61,9 +61,11 @@ def monitor_contents(
         if pooled:
             notes.append(f"Too many windows to draw: each point pools {pooled:,} x {cut.every}.")
         if keys:
-            affordable = _BYTES_FOR_SLICES // (len(keys) * grids.bytes_each())
-            plan, more = calendar.periods(min(affordable, MOST_PERIODS))
-            made["slicesByTime"] = embedded(grids.grid(plan, slices, extras=False), plan)
+            room = _BYTES_FOR_SLICES // len(keys)
+            plan, more = calendar.periods(min(room // grids.bytes_each(), MOST_PERIODS))
+            has_room = plan.shown.sum() * grids.bytes_each(grids.shares) <= room
+            grid = grids.grid(plan, slices, grids.shares if has_room else (), extras=False)
+            made["slicesByTime"] = embedded(grid, plan)
             if more != pooled:
                 notes.append(
                     f"For single slices, each point and matrix pools {more:,} x {cut.every}. "
@@ -77,6 +79,7 @@ def monitor_contents(
         "slices": keys,
         "window": cut and {"name": _window_name(cut), "zone": cut.tz},
         "facts": _facts(monitor, where),
+        "weighted": monitor.settings.weight is not None,
         "notes": notes,
     }
 
@@ -110,9 +113,7 @@ def _keep_the_worst(
 
 
 def _window_name(window: Window) -> str:
-    if window.span == 1:
-        return f"{window.every} windows"
-    return f"sliding windows of {window.span:,} x {window.every}"
+    return f"{window.length} windows" + (f", every {window.every}" if window.span > 1 else "")
 
 
 def _facts(monitor: Monitor, where: Mapping[str, Any] | None) -> list[str]:

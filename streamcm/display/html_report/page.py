@@ -43,6 +43,7 @@ def html_report(
     data["refresh"] = None if refresh is None else float(refresh)
     # With no "<" in it, no text can end the element that holds the data.
     text = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    # Styles may be inline because Plotly writes its own. Scripts run only by their hashes.
     connect = "'none'" if refresh is None else "'self'"
     return Template(_own("page.html")).substitute(parts, data=text, connect=connect)
 

@@ -51,10 +51,11 @@ class Calendar:
 
     def periods(self, most: int) -> tuple[WindowPlan, int]:
         """A plan with at most so many periods, and how many steps each pools, or 0 for none."""
-        plan = self._plan(self._window)
-        if len(plan.starts) - 1 <= most:
-            return plan, 0
-        plan = self._plan(self._step)
+        windows, plan = self._plan(self._window), self._plan(self._step)
+        # Sliding windows that reach past the newest pane are mostly still to come.
+        windows.shown &= windows.ends <= plan.ends[-1]
+        if windows.shown[1:].sum() <= most:
+            return windows, 0
         starts, ends = plan.starts[1:], plan.ends[1:]
         # Counted from the epoch, so that a refresh leaves the periods where they were.
         steps = np.round(starts / self._step.nominal_pane).astype(np.int64)

@@ -1,7 +1,7 @@
 const rem = () => parseFloat(getComputedStyle(document.documentElement).fontSize);
 
 function plot(id, traces, layout) {
-  const lines = { gridcolor: colour("rule"), zeroline: false, automargin: true };
+  const lines = { gridcolor: colour("rule"), ticklabelstandoff: 4, zeroline: false, automargin: true };
   for (const name of ["xaxis", "yaxis", "yaxis2"]) {
     if (layout[name]) layout[name] = { ...lines, ...layout[name] };
   }
@@ -64,11 +64,16 @@ function drawTimeline(slice) {
       alert.start >= axis.starts[0] &&
       alert.start < axis.ends.at(-1),
   );
+  // A slice's collapse hardly moves the total, so a few of those firing are drawn beside it.
+  const isDrawn = (alert) => alert.to === null && alert.metric === metric && alert.slice !== null;
+  const firing = slice < 0 ? [...new Set(alerts.filter(isDrawn).map((each) => each.slice))].slice(0, 3) : [];
   const legend = [
-    slice < 0 ? view(-1, true).about.replace(/,? ?whole range/, "") : data.slices[slice],
+    slice < 0 ? data.slices.length && "all slices" : data.slices[slice],
+    firing.length && `${firing.map((place) => data.slices[place]).join(", ")} in red`,
     slice >= 0 && "all slices in grey",
     lows && `${100 * data.level}% interval shaded`,
     alerts.length && "▼ alert fired",
+    own.unlabelled && "unlabelled in amber",
     data.window.zone,
   ];
   section("time", `${metric} over time`, legend.filter(Boolean).join(" · "));
@@ -82,6 +87,9 @@ function drawTimeline(slice) {
     lows && band(axis, lows[row], own.values[`${metric}_high`][row]),
     slice >= 0 &&
       line(total.axis, total.values[metric][0], { name: "all slices", line: stroke("faint", 1) }),
+    ...firing.map((place) =>
+      line(slicesByTime.axis, slicesByTime.values[metric][place], { name: "firing", line: stroke("bad", 1) }),
+    ),
     line(axis, own.values[metric][row], { name: metric, line: stroke("main", 1.8) }),
     bars(own.n[row], "events", colour("faint")),
     own.unlabelled && bars(own.unlabelled[row], "without a label", colour("warn")),
@@ -92,7 +100,7 @@ function drawTimeline(slice) {
       ? upright(alert.from, alert.from, { type: "line", opacity: 0.5, line: { color: tone(alert), width: 1, dash: "dot" } })
       : upright(alert.from, alert.to ?? axis.to.at(-1), { fillcolor: tone(alert), opacity: 0.12, line: { width: 0 } }),
   );
-  const place = choice.instant === null ? -1 : placeOn(axis);
+  const place = choice.instant === null ? -1 : placeOn(axis, choice.instant);
   if (place >= 0) {
     shapes.push(upright(axis.from[place], axis.from[place], { type: "line", line: stroke("text", 1) }));
   }
@@ -100,6 +108,7 @@ function drawTimeline(slice) {
     x: alert.from, y: 1, yref: "paper", yanchor: "middle", text: "▼", showarrow: false,
     font: { color: tone(alert), size: rem() },
   }));
+  const isZero = own.values[metric][row].every((value) => !value);
   plot("timeline", traces.filter(Boolean), {
     shapes,
     annotations,
@@ -108,7 +117,7 @@ function drawTimeline(slice) {
     hovermode: "x unified",
     uirevision: "zoom",
     xaxis: { type: "date", anchor: "y2", showgrid: false },
-    yaxis: { domain: [0.24, 1], fixedrange: true },
+    yaxis: { domain: [0.24, 1], fixedrange: true, rangemode: isZero ? "nonnegative" : "normal" },
     yaxis2: { domain: [0, 0.16], fixedrange: true, nticks: 2, showgrid: false, title: { text: "events" } },
   });
   byId("timeline").removeAllListeners("plotly_click");

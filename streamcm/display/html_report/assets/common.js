@@ -14,13 +14,12 @@ function element(tag, properties, ...children) {
 
 const small = (...text) => element("small", {}, ...text);
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const percent = (share) => (share < 1 && share > 0.999 ? ">99.9%" : `${(100 * share).toFixed(1)}%`);
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
-function amountText(amount, notation = "standard") {
-  const whole = notation === "standard" && amount >= 1000;
-  const digits = whole ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
-  return amount.toLocaleString("en", { notation, ...digits });
+function amountText(amount) {
+  const digits = amount >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
+  return amount.toLocaleString("en", digits);
 }
 
 function valueText(metric, value) {
@@ -41,18 +40,18 @@ function spanText(from, to) {
 
 const periodText = (axis, place) => spanText(axis.from[place], axis.to[place]);
 
-// The chosen period's place on an axis, or -1 if the axis has none at that time.
-function placeOn(axis) {
-  const starts = data.grids.totalByTime.axis.starts;
-  const instant = choice.instant === "latest" ? starts.at(-1) : choice.instant;
+// A period's place on an axis, or -1 if the axis has none at that time.
+function placeOn(axis, instant) {
+  if (instant === "latest") return axis.starts.length - 1;
   const place = axis.starts.findLastIndex((start) => start <= instant);
   return place >= 0 && instant < axis.ends[place] ? place : -1;
 }
 
-// One slice's numbers, or all slices' for -1, in the chosen period or over the whole range.
-function view(slice, whole = choice.instant === null) {
+// One slice's numbers, or all slices' for -1, in a period or, for null, over the whole range.
+function view(slice, instant = choice.instant) {
+  const whole = instant === null;
   const grid = data.grids[(slice < 0 ? "total" : "slices") + (whole ? "" : "ByTime")];
-  const place = whole ? 0 : placeOn(grid.axis);
+  const place = whole ? 0 : placeOn(grid.axis, instant);
   const at = (rows) => rows?.[Math.max(slice, 0)][place];
   const when = whole ? "whole range" : place < 0 ? "no events then" : periodText(grid.axis, place);
   const who = slice < 0 ? "all slices" : data.slices[slice];

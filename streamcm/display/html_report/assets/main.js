@@ -6,10 +6,10 @@ function render() {
   const slice = chosenSlice();
   const shown = view(slice);
   // Curves and labels are kept for each window and for each slice, but not for each of both.
-  const broader = slice < 0 ? shown : view(slice, true);
+  const broader = slice < 0 ? shown : view(slice, null);
 
   drawHeader(slice);
-  drawTiles(shown);
+  drawTiles(slice, shown);
   drawAlerts(slice);
   drawSlices(slice);
   drawMatrix(shown);

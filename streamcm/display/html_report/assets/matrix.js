@@ -16,6 +16,9 @@ function unpacked(matrix) {
   return { names, rows, pairs: matrix.pairs ?? errors(), isExcerpt: Boolean(matrix.classes) };
 }
 
+const compactText = (amount) =>
+  amount < 1000 ? amountText(amount) : amount.toLocaleString("en", { notation: "compact" });
+
 function heatmap({ names, rows, isExcerpt }) {
   const size = names.length;
   const text = (className, name) => element("div", { className, title: name }, name);
@@ -23,7 +26,7 @@ function heatmap({ names, rows, isExcerpt }) {
     const [amount, total] = [rows[row][column], sum(rows[row])];
     const share = total ? amount / total : 0;
     const title = `${names[row]} → ${names[column]}: ${amountText(amount)}`;
-    const written = size <= 3 ? amountText(amount) : size <= 13 && amount > 0 && amountText(amount, "compact");
+    const written = size <= 3 ? amountText(amount) : size <= 13 && amount > 0 && compactText(amount);
     const made = element("div", { className: "cell", title }, written, size <= 5 && total > 0 && small(percent(share)));
     // The last cell of an excerpt mixes hits with errors, so it takes neither colour.
     const isMixed = isExcerpt && row === size - 1 && column === row;
@@ -31,7 +34,6 @@ function heatmap({ names, rows, isExcerpt }) {
     const strength = (row === column ? 45 : 75) * Math.sqrt(share);
     made.style.background = `color-mix(in srgb, var(--${hue}) ${strength}%, var(--page))`;
     made.style.fontSize = `${size <= 3 ? 1.4 : size <= 7 ? 1 : 0.72}rem`;
-    made.style.textAlign = "center";
     return made;
   };
   const [across, down] = [text("axis", "Predicted class"), text("axis true", "True class")];
@@ -47,7 +49,7 @@ function heatmap({ names, rows, isExcerpt }) {
     made.forEach((each, place) => (each.style.gridArea = `${row + 3} / ${place + 2}`));
     return made;
   });
-  const isTurned = size * Math.max(...names.map((name) => name.length)) > 44 && size > 3;
+  const isTurned = size * Math.max(...names.map((name) => name.length)) > 50 && size > 3;
   const grid = element("div", { className: `heatmap ${isTurned ? "turned" : ""}` }, across, down, headings, body);
   grid.style.gridTemplate = `auto auto repeat(${size}, 1fr) / auto auto repeat(${size}, 1fr)`;
   grid.style.fontSize = size > 10 ? "0.82rem" : "1rem";
@@ -64,17 +66,17 @@ function drawMatrix(shown) {
     return;
   }
   const matrix = unpacked(shown.matrix);
-  const excerpt = `Showing the ${matrix.names.length - 1} most confused of ${amountText(data.labels.length)} classes. `;
-  const caption = `${matrix.isExcerpt ? excerpt : ""}Shade is the share of the true class.`;
+  const excerpt = `${matrix.names.length - 1} of ${amountText(data.labels.length)} classes, by their errors. `;
+  const caption = `${matrix.isExcerpt ? excerpt : ""}Shade: share of the true class.`;
   section("matrix", titles.matrix, shown.about, heatmap(matrix), small(caption));
 
   const rows = matrix.pairs.map(([row, column, amount, total]) => {
     const bar = element("div", { className: "bar" });
-    bar.style.width = percent(amount / matrix.pairs[0][2]);
+    bar.style.width = `${(100 * amount) / matrix.pairs[0][2]}%`;
     const cells = [data.labels[row], data.labels[column], bar, amountText(amount), percent(amount / total)];
     return tableRow("td", cells, 2);
   });
-  const table = list(["true", "predicted", "", "errors", "of true"], rows, 2);
+  const table = list(["true", "predicted", "", data.weighted ? "weight" : "errors", "of true"], rows, 2);
   section("pairs", titles.pairs, shown.about, rows.length ? table : empty("No errors."));
 }
 

@@ -18,7 +18,7 @@ function drawHeader(slice) {
   if (!axis) return offer("period", [], "", false);
   const own = slice < 0 ? axis : data.grids.slicesByTime.axis;
   const periods = own.starts.map((start, place) => [periodText(own, place), `${start}`]).reverse();
-  const chosen = typeof choice.instant === "number" ? own.starts[placeOn(own)] : choice.instant;
+  const chosen = typeof choice.instant === "number" ? own.starts[placeOn(own, choice.instant)] : choice.instant;
   offer("period", [["Whole range", ""], ["Latest", "latest"], ...periods], `${chosen ?? ""}`, periods.length);
 }
 
@@ -38,20 +38,28 @@ function intervalText(shown, metric) {
   return low === null ? "" : `${valueText(metric, low)} to ${valueText(metric, high)}`;
 }
 
-function drawTiles(shown) {
-  const tile = (tag, name, value, note) =>
-    element(tag, { className: "tile" }, name, element("b", {}, value), small(note || "\u00a0"));
+function drawTiles(slice, shown) {
+  const tile = (tag, name, value, note, aside) => {
+    const heading = element("span", {}, name, small(aside));
+    return element(tag, { className: "tile" }, heading, element("b", {}, value), small(note || "\u00a0"));
+  };
+  const hasLatest = choice.instant === null && data.grids.totalByTime?.axis.starts.length > 1;
+  const latest = hasLatest && view(slice, "latest");
   const tiles = data.metrics.map((metric) => {
     const interval = intervalText(shown, metric);
     const note = interval && `${100 * data.level}%: ${interval}`;
-    const made = tile("button", metric, valueText(metric, shown.value(metric)), note);
+    const aside = latest && `latest ${valueText(metric, latest.value(metric))}`;
+    const made = tile("button", metric, valueText(metric, shown.value(metric)), note, aside);
     made.ariaPressed = metric === choice.metric;
     return picking(made, `metric ${metric}`, { metric });
   });
-  const note = shown.unlabelled
-    ? `${percent(shown.n / (shown.n + shown.unlabelled))} coverage`
-    : shown.n ? "100% coverage" : "none yet";
-  byId("tiles").replaceChildren(...tiles, tile("div", "labelled events", amountText(shown.n), note));
+  // Some states know only how many events lacked a label, and not when or where.
+  const [, tally] = data.tallies[0];
+  const isKnown = data.grids.total.unlabelled || !(tally.missing_label || tally.missing);
+  const seen = shown.n + shown.unlabelled;
+  const note = !isKnown ? "more in the tally" : seen && `${percent(shown.n / seen)} coverage`;
+  const aside = latest && `latest ${amountText(latest.n)}`;
+  byId("tiles").replaceChildren(...tiles, tile("div", "labelled", amountText(shown.n), note, aside));
 }
 
 function drawAlerts(slice) {
@@ -109,13 +117,10 @@ function drawSlices(chosen) {
 }
 
 function drawTally() {
-  const tables = data.tallies.map(([title, tally]) => {
-    const rows = Object.entries(tally).map(([reason, number]) => {
-      const share = tally.received > 0 && percent(number / tally.received);
-      return tableRow("td", [reason.replaceAll("_", " "), amountText(number), share]);
-    });
-    return list([title, "", ""], rows);
+  const lines = data.tallies.map(([title, tally]) => {
+    const parts = Object.entries(tally).map(([reason, n]) => `${amountText(n)} ${reason.replaceAll("_", " ")}`);
+    return element("p", {}, element("b", {}, title), parts.join(" · "));
   });
-  section("tally", "Tally", "everything received", ...tables);
-  byId("notes").replaceChildren(...data.notes.map((note) => element("li", {}, note)));
+  byId("tally").replaceChildren(...lines);
+  byId("notes").replaceChildren(...data.notes.map((note) => element("p", {}, note)));
 }
