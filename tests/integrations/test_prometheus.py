@@ -14,6 +14,7 @@ from streamcm.integrations import prometheus
 from streamcm.integrations.prometheus import Collector
 from streamcm.integrations.prometheus_budget import label_names
 from streamcm.storage.sql import blocks
+from tests.postgres import postgres  # noqa: F401
 from tests.prometheus import Scrape, exposed, promtool
 
 HOURLY = {"true": "t", "pred": "p", "time": "ts", "window": "1h", "by": "shop"}
@@ -33,10 +34,10 @@ def events(rng, hours, size=200, shops=3, classes=3):
 class Fed:
     """A monitor or a store, beside a plain count of what it was given."""
 
-    def __init__(self, kind, folder, **settings):
+    def __init__(self, kind, location, **settings):
         self.expected = Counter()
         if kind == "store":
-            self.state = Store(folder / "s.db", durable=False, **HOURLY, **settings)
+            self.state = Store(location, durable=False, **HOURLY, **settings)
             self._parts = [self.state.claim(name) for name in "ab"]
         else:
             self.state = Monitor(**HOURLY, **settings)
@@ -69,7 +70,7 @@ def counts_in(scrape):
 @pytest.mark.parametrize("keep", [None, "3h"])
 @pytest.mark.parametrize("kind", ["monitor", "store"])
 def test_every_scrape_is_exact_through_late_events_and_folding(kind, keep, tmp_path):
-    rng, fed = np.random.default_rng(0), Fed(kind, tmp_path, keep=keep)
+    rng, fed = np.random.default_rng(0), Fed(kind, tmp_path / "s.db", keep=keep)
     collector = Collector(fed.state)
     for hour in range(0, 160, 2):
         is_late = hour in (70, 72, 150)
@@ -84,7 +85,7 @@ def test_every_scrape_is_exact_through_late_events_and_folding(kind, keep, tmp_p
 
 @pytest.mark.parametrize("kind", ["monitor", "store"])
 def test_a_scrape_reads_only_the_windows_that_still_change(kind, tmp_path, monkeypatch):
-    rng, fed = np.random.default_rng(0), Fed(kind, tmp_path)
+    rng, fed = np.random.default_rng(0), Fed(kind, tmp_path / "s.db")
     fed.add(events(rng, range(200), 5000))
     collector, read = Collector(fed.state), []
     for _ in range(2):
@@ -100,7 +101,7 @@ def test_a_scrape_reads_only_the_windows_that_still_change(kind, tmp_path, monke
 @pytest.mark.parametrize("kind", ["monitor", "store"])
 @pytest.mark.parametrize("budget", [100, 1000])
 def test_overflow_is_pooled_and_stated_and_no_counter_jumps(kind, budget, tmp_path):
-    rng, fed = np.random.default_rng(1), Fed(kind, tmp_path)
+    rng, fed = np.random.default_rng(1), Fed(kind, tmp_path / "s.db")
     collector, last = Collector(fed.state, max_series=budget), None
     for turn in range(1, 9):
         fed.add(events(rng, [20 - turn], 300, 10 * turn, 3 * turn))
@@ -116,6 +117,14 @@ def test_overflow_is_pooled_and_stated_and_no_counter_jumps(kind, budget, tmp_pa
     assert scrape.sum("pooled", what="slices") == len({key[0] for key in fed.expected} - own) > 0
     if kind == "store":  # as after a restart, or in the worker that takes over
         assert Scrape(Collector(Store(tmp_path / "s.db"), max_series=budget)).values == last
+
+
+def test_a_store_in_postgresql_is_exact_too(postgres):  # noqa: F811
+    rng, fed = np.random.default_rng(0), Fed("store", postgres.new_database())
+    collector = Collector(fed.state)
+    for hour in (1, 2, 3, 4, 0, 5):
+        fed.add(events(rng, [hour]))
+        assert counts_in(Scrape(collector)) == fed.expected
 
 
 def test_a_spelling_that_changes_its_meaning_lowers_no_counter(tmp_path):
