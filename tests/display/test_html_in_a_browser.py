@@ -186,6 +186,12 @@ def test_a_served_page_follows_its_server_and_keeps_the_readers_choices(browser,
     page.select_option("#slice", label="b")
     page.select_option("#period", "latest")
     page.click("button.tile:has-text('macro_f1')")
+    page.locator("#timeline .nsewdrag").first.hover()
+    page.mouse.down()
+    page.mouse.move(200, 300, steps=3)
+    page.mouse.up()
+    page.wait_for_function("() => !timeline.layout.xaxis.autorange")
+    zoom = page.evaluate("timeline.layout.xaxis.range")
     page.evaluate("window.stayed = timeline.firstChild")
     monitor.update({"y": "cat", "p": "cat", "shop": "A new shop", "ts": "2026-03-21"})
     monitor.update({"y": "cat", "p": "cat", "shop": "b", "ts": "2026-03-21"})
@@ -193,6 +199,7 @@ def test_a_served_page_follows_its_server_and_keeps_the_readers_choices(browser,
     assert texts(page, "#matrix h2 small") == ["b, 2026-03-21"]
     assert texts(page, "#time h2")[0].startswith("macro_f1")
     assert page.evaluate("stayed === timeline.firstChild")
+    assert page.evaluate("timeline.layout.xaxis.range") == zoom
     assert "the newest window ended" in page.inner_text("#warning")
     assert (set(page.requests), page.errors) == ({server.url}, [])
 

@@ -21,11 +21,13 @@ _CURVE_POINTS = 60
 def plain(values: Array, digits: int = 4) -> list[Any]:
     """Lists for JSON. Undefined values are None, and small ones keep their leading digits."""
     if values.dtype.kind != "f":
-        return values.tolist()  # type: ignore[no-any-return]
+        return list(values.tolist())
     defined = np.isfinite(values)
     size = np.where(defined & (values != 0), abs(values), 1).clip(min=1e-200)
     scale = 10.0 ** (digits - np.floor(np.log10(size * 100)).clip(max=0))
-    return np.where(defined, np.round(values * scale) / scale, None).tolist()  # type: ignore[call-overload, no-any-return]
+    rounded = (np.round(values * scale) / scale).astype(object)
+    rounded[~defined] = None
+    return list(rounded.tolist())
 
 
 def matrices(cells: Entries, classes: int) -> list[Any]:
