@@ -11,8 +11,10 @@ from streamcm.accumulators.base import check_room
 from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.labels import listed
 from streamcm.counting.numbers import bad_weights
 from streamcm.errors import InputError, shown
+from streamcm.metrics.margins import Array
 
 
 def counts_from_matrix(matrix: Any, labels: Iterable[Any] | None, **settings: Any) -> MatrixCounts:
@@ -54,9 +56,9 @@ def _axes(matrix: Any, shape: tuple[int, ...], rules: ClassRules) -> tuple[Any, 
     if hasattr(matrix, "columns") and hasattr(matrix, "index"):  # such as pandas.crosstab
         named = list(matrix.index), list(matrix.columns)
         if named != numbered:
-            return ClassRules.checked(labels=named[0]).labels, ClassRules.checked(
-                labels=named[1]
-            ).labels
+            true, predicted = (ClassRules.checked(labels=names).labels or () for names in named)
+            _check_named(true, predicted, np.asarray(matrix))
+            return true, predicted
     classes = numbered[0] if rules.labels is None else rules.labels
     if shape != (len(classes), len(classes)):
         raise InputError(
@@ -64,3 +66,14 @@ def _axes(matrix: Any, shape: tuple[int, ...], rules: ClassRules) -> tuple[Any, 
             f"not {shape[0]} x {shape[1]}"
         )
     return classes, classes
+
+
+def _check_named(true: tuple[Any, ...], predicted: tuple[Any, ...], grid: Array) -> None:
+    if len(true) > 1 < len(predicted) and not set(true) & set(predicted):
+        raise InputError(
+            f"the rows ({listed(true, 3)}) and columns ({listed(predicted, 3)}) share no class; "
+            "if these are only headings, give matrix.to_numpy() and labels="
+        )
+    has_totals = np.allclose(grid[:-1].sum(axis=0), grid[-1])
+    if has_totals and str(true[-1]).lower() in ("all", "total", "sum"):
+        raise InputError(f"the row {shown(true[-1])} holds totals; leave the margins out")

@@ -12,9 +12,8 @@ from streamcm.accumulators.grouped import Matrices, binary_matrices
 from streamcm.accumulators.resampling import resampled_bounds, widened
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
 from streamcm.counting.label_sets import packed, unpacked
-from streamcm.counting.stores import run_starts
 from streamcm.metrics.intervals import FEWEST_ERRORS, FEWEST_EVENTS, Bounds
-from streamcm.metrics.margins import Array, RaggedMargins, one_against_rest, ratio
+from streamcm.metrics.margins import Array, RaggedMargins, ratio
 from streamcm.metrics.multilabel import EVENT_ROW, SetCounts
 from streamcm.metrics.question import Question, ask
 
@@ -31,17 +30,6 @@ class LabelSetGroups:
     @cached_property
     def events(self) -> RaggedMargins:
         return replace(self.counts, amounts=self.cells.events).margins
-
-    def answer(self, question: Question) -> Array:
-        """Only a macro or a weighted average reads the labels' own cells."""
-        counts = self.counts
-        if question.average != "micro":
-            return counts.answer(question)
-        amounts = counts.amounts * (counts.rows == EVENT_ROW)
-        starts = run_starts(counts.groups)
-        tp, fp, fn = np.add.reduceat(counts.triples * amounts, starts, axis=1)
-        tn = (self._labels * counts.total_weight - tp - fp - fn).clip(min=0)
-        return one_against_rest(question, tp, fp, fn, tn)
 
     def design_effect(self) -> float:
         """In one group, the variance of an event's errors over that if labels erred apart."""
@@ -88,7 +76,7 @@ class LabelSetGroups:
             return Matrices(pairs, ClassRules(), [0, 1]).interval(ask("accuracy"), -1, z)
 
         def statistic(cells: Entries) -> Array:
-            return LabelSetGroups(cells, self._triples, self._labels).answer(question)
+            return LabelSetGroups(cells, self._triples, self._labels).counts.answer(question)
 
         low, high = resampled_bounds(events, statistic, z, seed)
         squares = events.sum(SQUARED_WEIGHT)

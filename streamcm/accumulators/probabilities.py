@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-import threading
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
-from streamcm.accumulators.base import Accumulator, State, check_mergeable
+from streamcm.accumulators.base import Accumulator, State
 from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.locked import LockedState
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.matrix_reads import tally_of
 from streamcm.accumulators.probability_counts import LOG_LOSS, ProbabilityCounts
@@ -35,7 +35,7 @@ _TOP_K = re.compile(r"top_([0-9]{1,9})_accuracy")
 _AUC = re.compile(r"(?:(macro|weighted)_)?roc_auc")
 
 
-class ClassProbabilities(Accumulator):
+class ClassProbabilities(LockedState[ProbabilityCounts], Accumulator):
     """Metrics of a probability for each class, as `predict_proba` gives them.
 
     >>> pets = ClassProbabilities(["cat", "dog", "emu"])
@@ -46,7 +46,7 @@ class ClassProbabilities(Accumulator):
     labels: the classes, in the order of the columns. The rest is as for `ConfusionMatrix`.
     """
 
-    __slots__ = ("_counts", "_encoder", "_lock", "_places")
+    __slots__ = ("_encoder", "_places")
 
     def __init__(
         self,
@@ -59,15 +59,9 @@ class ClassProbabilities(Accumulator):
         self._start(ProbabilityCounts(ClassRules.checked(positive, labels, ignore, missing)))
 
     def _start(self, counts: ProbabilityCounts) -> None:
-        self._counts, self._lock = counts, threading.Lock()
+        super()._start(counts)
         self._places = {label: place for place, label in enumerate(counts.labels)}
         self._encoder = Encoder(self._true_code)
-
-    @classmethod
-    def _around(cls, counts: ProbabilityCounts) -> Self:
-        probabilities = cls.__new__(cls)
-        probabilities._start(counts)
-        return probabilities
 
     def update(self, y_true: Any, y_proba: Any, w: float = 1) -> None:
         """Count one event: its probabilities in the order of `labels`, or mapped from them."""
@@ -216,19 +210,6 @@ class ClassProbabilities(Accumulator):
     def _part(self, name: str) -> Entries:
         with self._lock:
             return self._counts.parts[name].entries()
-
-    def _copied_counts(self) -> ProbabilityCounts:
-        with self._lock:
-            return self._counts.copy()
-
-    def _copy(self) -> Self:
-        return self._around(self._copied_counts())
-
-    def _absorb(self, other: Any) -> None:
-        check_mergeable(self, other, ClassProbabilities)
-        theirs = other._copied_counts()
-        with self._lock:
-            self._counts.absorb(theirs)
 
 
 class ProbabilitySnapshot(ClassProbabilities):

@@ -11,6 +11,7 @@ from streamcm.accumulators.class_rules import ClassRules
 from streamcm.counting.bins import bins_for
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.interrupts import uninterrupted
 from streamcm.errors import InputError
 from streamcm.metrics.margins import Array
 from streamcm.metrics.score_cells import loss_of
@@ -37,6 +38,7 @@ class ProbabilityCounts:
         self.left_out: Counter[str] = Counter()
         self.n = 0
 
+    @uninterrupted
     def add(self, rows: Array, matrix: Array, weights: Array | None) -> None:
         """Count checked events, but for those with a negative row."""
         counted, step = np.flatnonzero(rows >= 0), _VALUES_AT_ONCE // len(self.labels)
@@ -70,7 +72,7 @@ class ProbabilityCounts:
         self.n += other.n
         self.left_out += other.left_out
 
-    def copy(self) -> ProbabilityCounts:
+    def copy(self, *, windowed: bool = True) -> ProbabilityCounts:
         twin = ProbabilityCounts(self.rules)
         twin.absorb(self)
         return twin

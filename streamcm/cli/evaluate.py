@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from streamcm.cli.config import config_option
+from streamcm.cli.notes import check_positive_occurs
 from streamcm.cli.options import counting_flags, join_flags, option, take_join, take_settings
 from streamcm.cli.output import Output, check_folder, check_not_an_input, output_flags
 from streamcm.errors import InputError, import_extra, shown
@@ -63,6 +64,8 @@ def command(
             **join,
         )
     table = output.results(monitor)
+    if not save:  # a shard may well lack a class
+        check_positive_occurs(monitor)
     if save:
         monitor.save(save)
     output.show(monitor, table)

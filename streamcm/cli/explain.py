@@ -22,7 +22,7 @@ _PERIOD = "START..END"
 @option("--at", metavar="TIME", help="Compare all before this time with all from it on.")
 @option("--before", metavar=_PERIOD, help="The first period. Either end may be left out.")
 @option("--after", metavar=_PERIOD, help="The second period.")
-@option("--metric", metavar="NAME", help="Accuracy by default.")
+@option("--metric", metavar="NAME", help="By default accuracy, or else roc_auc or subset_accuracy.")
 @option("--cost", metavar=COST, multiple=True, help="Explain the cost instead. Repeatable.")
 @option("--by", metavar="COL", multiple=True, help="Keep only these slice columns.")
 @switch("--no-slices", help="Roll every slice up.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import click
 
 from streamcm.accumulators.base import Accumulator
@@ -26,4 +28,6 @@ def command(states: tuple[str, ...], output: str) -> None:
         except InputError as error:
             raise InputError(f"{shown(states[0], 300)} and {shown(path, 300)}: {error}") from None
     total.save(output)
+    if len(set(map(os.path.realpath, states))) < len(states):
+        click.echo("A state was named more than once, and was added each time.", err=True)
     click.echo(tally_line(total.tally), err=True)

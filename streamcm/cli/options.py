@@ -86,6 +86,8 @@ def take_settings(given: dict[str, Any]) -> dict[str, Any]:
     settings = {name: given.pop(name) for name in _AS_THEY_ARE}
     if (settings["pred"] is None) == (settings["score"] is None):
         raise InputError("name the predictions with --pred or their scores with --score: just one")
+    if settings["score"] is None and settings["threshold"] is not None:
+        raise InputError("--threshold belongs to --score; --pred takes classes as they are")
     positive, labels, multilabel = (given.pop(n) for n in ("positive", "labels", "multilabel"))
     window = take_window(given, "UTC")
     if (window is None) != (settings["time"] is None):

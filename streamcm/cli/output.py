@@ -14,11 +14,11 @@ import pyarrow as pa
 from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.atomic import replacing
 from streamcm.cli import checks
+from streamcm.cli.notes import notes_on
 from streamcm.cli.options import flags, option, switch
 from streamcm.counting.arrow import to_arrow
 from streamcm.display import tables
 from streamcm.display.figures import check_plot_path, save_figure
-from streamcm.display.summary import join_lines
 from streamcm.display.text import visible
 from streamcm.errors import InputError, shown
 from streamcm.metrics.score_catalog import SCORE_METRICS
@@ -60,6 +60,8 @@ class Output:
 
     def __post_init__(self) -> None:
         suffix = Path(self.output or "").suffix.lower()[1:]
+        if self.format is None and suffix not in (*FORMATS, "txt", ""):
+            raise InputError(f"results cannot be a .{suffix} file; give --format, such as csv")
         self.format = self.format or (suffix if suffix in FORMATS else "table")
         if self.format == "parquet" and self.output is None and sys.stdout.isatty():
             raise InputError("Parquet is not for a terminal: give --output FILE")
@@ -95,10 +97,7 @@ class Output:
             write(page, self.html)
         write(self._formatted(state, table, incidents, query), self.output)
 
-        tally = state.tally
-        notes = join_lines(state) if getattr(state, "label_tally", None) else []
-        if not notes and (tally["counted"] != tally["received"] or not tally["counted"]):
-            notes = [tables.tally_line(tally)]
+        notes = notes_on(state, len(table))
         if incidents is not None:
             from streamcm.display.alerts import alerts_text
 
@@ -157,11 +156,7 @@ class Output:
         if self.format == "table":
             if not _is_one_row(table) or self.metrics or self.interval:
                 return tables.as_text(table)
-            frozen = _snapshot(state, query)
-            parts = dict.fromkeys(
-                [_matrix_of(frozen), frozen] if hasattr(frozen, "roc_curve") else [frozen]
-            )
-            return "\n\n".join(part.report() for part in parts if part is not None)
+            return str(_snapshot(state, query).report())
         more: dict[str, Any] = {}
         matrix = _matrix_of(_snapshot(state, query)) if _is_one_row(table) else None
         if matrix is not None and len(matrix.labels) <= _MOST_CLASSES_IN_JSON:

@@ -130,7 +130,8 @@ class TimeReader:
             likely = "ms" if size < 1e14 else "us" if size < 1e17 else "ns"
             raise InputError(
                 f"{_quoted(number)} is too large to be taken for seconds since 1970: give its unit "
-                f'("s", "ms", "us" or "ns"), probably time_format="{likely}" (--time-format)'
+                f'("s", "ms", "us" or "ns"), probably time_format="{likely}" (--time-format), '
+                "or a pattern such as %Y%m%d%H%M"
             )
         if not isinstance(number, float):
             top, bottom = number.as_integer_ratio()

@@ -37,7 +37,7 @@ def headline(matrix: MatrixReads, frozen: MatrixReads) -> str:
         facts.insert(1, f"total weight {amount_text(frozen.total_weight)}")
     if matrix.window is not None:
         facts.append(f"window {matrix.window!r}")
-    return f"{type(matrix).__name__}: {', '.join(facts)}"
+    return f"{type(matrix).__name__.replace('Threshold', '')}: {', '.join(facts)}"
 
 
 def metrics_line(frozen: MatrixReads) -> str:

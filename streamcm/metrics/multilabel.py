@@ -16,7 +16,7 @@ import numpy as np
 from streamcm.errors import InputError, shown
 from streamcm.metrics.catalog import METRICS, Metric
 from streamcm.metrics.formulas import N
-from streamcm.metrics.margins import Array, RaggedMargins, ratio
+from streamcm.metrics.margins import Array, RaggedMargins, one_against_rest, ratio
 from streamcm.metrics.question import AVERAGES, Question, ask
 
 EVENT_ROW = 0
@@ -132,10 +132,14 @@ class SetCounts:
 
     def answer(self, question: Question, row: int = -1) -> Array:
         """One value a group. `row` is the label's, for a question that needs one."""
-        if question.average != "samples" and question.name not in SET_METRICS:
+        if question.average not in ("samples", "micro") and question.name not in SET_METRICS:
             return self.margins.answer(question, row)
         cells, by_group = self._whole_events
         tp, fp, fn = self.triples[:, cells]
-        weights = self.amounts[cells].astype(np.float64)
+        weights = self.amounts[cells]
+        if question.average == "micro":  # labels that a group lacks are true negatives too
+            outcomes = (tp, fp, fn, self.labels - tp - fp - fn)
+            return one_against_rest(question, *(by_group(part * weights) for part in outcomes))
+        weights = weights.astype(np.float64)
         top, bottom = question.terms(tp, fp, fn, self.labels - tp - fp - fn)
         return ratio(by_group(top * weights), by_group(bottom * weights), question.undefined)

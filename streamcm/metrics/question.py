@@ -16,6 +16,8 @@ from streamcm.metrics.catalog import METRICS, Metric
 from streamcm.metrics.formulas import N, Terms, quotient
 
 AVERAGES = ("macro", "micro", "weighted")
+_OTHER_NAMES = {"sensitivity": "recall", "tpr": "recall", "ppv": "precision", "tnr": "specificity"}
+_OTHER_NAMES |= {"iou": "jaccard", "dice": "f1", "acc": "accuracy", "matthews": "mcc"}
 _F_WITH_BETA = re.compile(r"f(\d{1,9}(?:\.\d+)?)")
 
 
@@ -103,10 +105,16 @@ def _ask(
 
 
 def _unknown(name: str) -> str:
+    from streamcm.metrics.score_catalog import SCORE_METRICS  # which builds on this module
+
     per_class = [metric.name for metric in METRICS.values() if metric.scope == "class"]
     names = [*METRICS, *(f"{average}_{base}" for average in AVERAGES for base in per_class)]
-    nearest = difflib.get_close_matches(name.lower()[:80], names, n=1)
+    words = [_OTHER_NAMES.get(word, word) for word in name.lower()[:80].split("_")]
+    ours = "_".join(sorted(words, key=lambda word: word not in AVERAGES))  # as for "f1_macro"
+    nearest = difflib.get_close_matches(ours, names, n=1, cutoff=0.7)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    if name in SCORE_METRICS:
+        hint = " That needs scores: score= (--score), or a ScoreHistogram."
     return (
         f"no metric is called {shown(name)}.{hint} The names are {', '.join(METRICS)}; "
         "those for one class also take macro_, micro_ or weighted_ in front"

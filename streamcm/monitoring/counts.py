@@ -14,6 +14,7 @@ from streamcm.accumulators.base import check_room
 from streamcm.counting.cells import Cells, FrozenCells
 from streamcm.counting.columns import Column, check_lengths
 from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.numbers import as_numbers, bad_weight, bad_weights
 from streamcm.counting.time_days import (
     LOOK_LIKE_DAYS,
@@ -82,6 +83,7 @@ class MonitorCounts:
         self.day_signs: Counter[str] = Counter()
         self.is_share = True
 
+    @uninterrupted
     def add(self, columns: Mapping[str, Column], untyped: Collection[str] | None = None) -> None:
         """Count a batch, or raise and change nothing. A file's names its `untyped` columns."""
         size = check_lengths(columns)
@@ -158,6 +160,7 @@ class MonitorCounts:
             day_signs=self.day_signs.copy(),
         )
 
+    @uninterrupted
     def absorb(self, other: Export) -> None:
         self.settings.check_mergeable(other.settings)
         check_room(self.events + other.events)
@@ -189,6 +192,7 @@ class MonitorCounts:
         if self.panes.horizon is not None:
             self._fold(self.panes.horizon)
 
+    @uninterrupted
     def _fold(self, horizon: int) -> None:
         starts, panes = self.panes.starts(), Panes(self.settings.window, horizon)
         sizes = len(self.slices), *self.outcomes.sizes

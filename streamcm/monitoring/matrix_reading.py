@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +55,10 @@ class MatrixReading(Reading):
             support, weight = events.tp + events.fn, margins.tp + margins.fn
             return Measured(matrices.groups, support, weight, values, matrices.classes)
         return Measured(np.arange(matrices.count), events.total, margins.total, values)
+
+    def classes_seen(self) -> tuple[set[Any], set[Any]]:
+        true, predicted = (codes[codes >= 0].tolist() for codes in (self.rows, self.columns))
+        return {self.labels[c] for c in true}, {self.labels[c] for c in predicted}
 
     def as_matrix(self, wanted: str) -> tuple[MatrixReading, Array, Array]:
         same = np.arange(len(self.labels), dtype=np.int32)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from streamcm.accumulators.base import Accumulator, check_mergeable
 from streamcm.accumulators.matrix_reads import tally_of
 from streamcm.counting.columns import check_lengths
+from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import can_be_a_key
 from streamcm.monitoring.counts import Export, MonitorCounts
 from streamcm.monitoring.expiry import Expiry, latest_pane
@@ -235,6 +236,11 @@ class Monitor(Accumulator):
         described = ", ".join(f"{name}={value!r}" for name, value in parts.items() if value != [])
         return f"<Monitor {described}>"
 
+    def _classes(self) -> tuple[set[Any], set[Any]]:
+        """The true and the predicted classes that have been seen."""
+        with self._lock:
+            return self._settled().outcomes.reading().classes_seen()
+
     def _required(self) -> tuple[str, ...]:
         """Keys whose absence from the first events can only be a mistake in their name."""
         if self._counts.events or self._tail:
@@ -267,12 +273,16 @@ class Monitor(Accumulator):
     def _settled(self, *, exactly: bool = True) -> MonitorCounts:
         """The counts with every event in them. Hold the lock."""
         if self._tail:
-            # Other threads append without the lock, so the list itself must stay.
-            tail = self._tail[:]
-            del self._tail[: len(tail)]
-            count_tail(self._counts, tail)
+            self._count_tail()
         self._expiry.run_if_due(self._counts, exactly=exactly)
         return self._counts
+
+    @uninterrupted
+    def _count_tail(self) -> None:
+        # Other threads append without the lock, so the list itself must stay.
+        tail = self._tail[:]
+        del self._tail[: len(tail)]
+        count_tail(self._counts, tail)
 
     def _export(self) -> Export:
         with self._lock:

@@ -60,6 +60,10 @@ class Reading(ABC):
         With `z`, each metric gets the columns of an interval of so many standard errors.
         """
 
+    def classes_seen(self) -> tuple[set[Any], set[Any]]:
+        """The true and the predicted classes, as far as each event has just one."""
+        return set(), set()
+
     def as_matrix(self, wanted: str) -> tuple[MatrixReading, Array, Array]:
         """The reading of one predicted class an event, with the class of each row and column."""
         raise InputError(f"{wanted} needs one class an event, not sets of labels")

@@ -70,6 +70,9 @@ class ScoreReading(Reading):
                 raise InputError(f"{name} needs the scores' bins, which curves=False leaves out")
         return list(USUAL["class"] if metrics is None else metrics)
 
+    def classes_seen(self) -> tuple[set[Any], set[Any]]:
+        return set(self._truths), set()
+
     def as_matrix(self, wanted: str) -> tuple[MatrixReading, Array, Array]:
         if self._threshold is None:
             raise InputError(

@@ -188,7 +188,7 @@ class SetReading(Reading):
         for name in metrics:
             question = ask_of_sets(name)
             values[name] = (
-                counts.margins.each_class(question) if per_class else groups.answer(question)
+                counts.margins.each_class(question) if per_class else counts.answer(question)
             )
             if z is not None:
                 bounds = (

@@ -100,8 +100,8 @@ def resolved_slices(values: Sequence[Any]) -> list[Any]:
     present = {value for value in spelled if value is not None and not value.says_missing}
     booleans = {value for value in present if value.text.isalpha()}
     is_typed = all(value.number is not None for value in present)
-    # Versions such as 1.0 and 2.0 would lose their spelling as numbers, and "007" its zeros.
-    is_plain = all(str(value.number) == value.text for value in present - booleans)
+    # Versions such as 1.0 and 2.0 keep their spelling, unless a plain 1 shows them to be numbers.
+    is_plain = bool(booleans) or any(str(value.number) == value.text for value in present)
     if present and is_typed and is_plain and booleans in (present, set()):
         kind = bool if booleans else int
         return [kind(value.number or 0) if value in present else None for value in spelled]
@@ -112,8 +112,8 @@ def _meanings(spellings: set[Spelling]) -> dict[Spelling, Label]:
     numbers = {value: value.number for value in spellings if not value.says_missing}
     if None not in numbers.values():
         return numbers  # type: ignore[return-value]
-    # Among text, 1 and 1.0 are still one class, and so are TRUE and true.
-    groups = {v: v if n is None else (n, v.text.isalpha()) for v, n in numbers.items()}
+    # Among text, 1, 1.0 and TRUE are still one class.
+    groups = {value: value if number is None else number for value, number in numbers.items()}
     names: dict[Any, str] = {}
     for value in sorted(numbers, key=lambda value: (len(value.text), value.text.swapcase())):
         names.setdefault(groups[value], value.text)

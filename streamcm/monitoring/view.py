@@ -65,6 +65,9 @@ class View:
             wanted = [v if isinstance(v, Spelling) else as_slice(v) for v in wanted]
             if any_spelled(wanted) or any_spelled(self._stored(name)):
                 is_text = any(isinstance(value, str) for value in values)
+                is_text &= not all(
+                    isinstance(comparable(as_spelling(v)), int | None) for v in values
+                )
                 values, wanted = ([_loosely(v, is_text) for v in part] for part in (values, wanted))
             else:
                 _check_kinds(name, values, wanted)

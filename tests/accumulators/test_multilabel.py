@@ -331,3 +331,9 @@ def test_large_indicators_with_crowded_events_are_counted_across_threads(monkeyp
     assert tags.metric("samples_f1") == pytest.approx(expected)
     tags.update({23, 24}, {0})
     assert (tags.labels, tags[24][1, 0]) == (list(range(25)), 1)
+
+
+def test_micro_averages_count_an_absent_label_as_true_negatives():
+    tags = MultilabelMatrix(labels=["a", "b", "c"])
+    tags.update({"a"}, {"a", "b"})
+    assert tags.metric("micro_fpr") == 0.5

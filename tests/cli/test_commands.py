@@ -194,3 +194,54 @@ def test_a_terminal_gets_a_progress_bar():
     assert b"Counting" not in done.stdout
     os.close(screen)
     os.close(terminal)
+
+
+def evaluated(folder, text, *flags):
+    (folder / "in.csv").write_text(text)
+    return run("evaluate", "in.csv", "--true", "t", *flags)
+
+
+def test_a_stray_cell_does_not_set_true_apart_from_1(folder):
+    flags = "--pred", "p", "--metric", "accuracy", "--format", "csv"
+    result = evaluated(folder, "t,p\nTRUE,1\nFALSE,0\n1,1\noops,0\n", *flags)
+    assert result.stdout == "n,accuracy\n4,0.75\n"
+
+
+@pytest.mark.parametrize(("values", "expected"), [("1 1.0 2", [1, 2]), ("1.0 2.0", ["1.0", "2.0"])])
+def test_slices_that_are_one_number_are_one_slice_but_versions_keep_their_spelling(
+    folder, values, expected
+):
+    text = "t,p,g\n" + "".join(f"1,1,{value}\n" for value in values.split())
+    evaluated(folder, text, "--pred", "p", "--by", "g", "--save", "s.scm")
+    assert [row["g"] for row in as_json("report", "s.scm")["rows"]] == expected
+    assert [row["g"] for row in as_json("report", "s.scm", "--where", "g=2")["rows"]] == expected[
+        1:
+    ]
+
+
+BY_DAY = ("--pred", "p", "--time", "ts", "--window", "1d")
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "code", "message"),
+    [
+        ("t,p\nCat,cat\nDog,dog\n", ("--pred", "p"), 0, "No class is both true"),
+        ("t,p\nNA,cat\ncat,NA\n", ("--pred", "p"), 0, "'NA' is counted as a class"),
+        ("t,p\nspam,.9\nham,.2\n", ("--score", "p", "--positive", "Spam"), 2, "never occurs"),
+        ("t,p,ts\n1,1,2024010210\n1,1,2024010311\n", BY_DAY, 2, "YYYYMMDDHH"),
+        ("t,p,ts\n1,1,202401\n", BY_DAY, 2, "YYYYMM"),
+        ("t,p\n1,1\n", ("--pred", "p", "-o", "out.xlsx"), 2, "--format"),
+        ("t,p\n1,1\n", ("--pred", "p", "--metric", "f1_macro"), 2, "mean 'macro_f1'"),
+        ("t,p\n1,1\n", ("--pred", "p", "--metric", "sensitivity"), 2, "mean 'recall'"),
+        ("t,p\n1,1\n", ("--pred", "p", "--metric", "roc_auc"), 2, "--score"),
+    ],
+)
+def test_likely_slips_are_pointed_out(folder, text, flags, code, message):
+    result = evaluated(folder, text, *flags)
+    assert result.exit_code == code
+    assert message in result.stderr
+
+
+def test_the_report_of_scores_shows_the_matrix_once(folder):
+    result = evaluated(folder, "t,p\n1,.9\n0,.2\n", "--score", "p", "--threshold", ".5")
+    assert result.stdout.count("true \\ predicted") == 1
