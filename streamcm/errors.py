@@ -39,5 +39,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 def shown(value: Any, limit: int = 80) -> str:
     """A user's value for a message: quoted, escaped and short."""
-    text = repr(value.item() if getattr(value, "ndim", None) == 0 else value)
+    try:
+        text = repr(value.item() if getattr(value, "ndim", None) == 0 else value)
+    except (ValueError, RecursionError):  # too many digits, or too deep
+        text = f"a huge {type(value).__name__}"
     return text if len(text) <= limit else text[: limit - 3] + "..."

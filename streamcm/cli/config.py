@@ -33,7 +33,7 @@ def _load(ctx: click.Context, _: click.Parameter, path: str | None) -> None:
         document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
     ctx.meta[_FOLDER] = Path(path).parent
     sections = ctx.meta[_PLACE] = {}
@@ -74,7 +74,11 @@ def _as_typed(value: Any, flag: click.Parameter, place: str) -> Any:
     values = value if isinstance(value, list) else [value]
     if not all(isinstance(each, str | int | float | date) for each in values):
         raise InputError(f"{place} takes text, a number, true or false")
+    if any(isinstance(each, int) and each.bit_length() > 64 for each in values):
+        raise InputError(f"{place} takes no whole number beyond 64 bits")
     texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in values]
+    if any("\0" in text for text in texts):
+        raise InputError(f"{place} cannot hold a NUL character")
     if flag.multiple or flag.nargs == -1:
         return texts
     if not isinstance(value, list):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,13 @@ from streamcm.counting.interning import (
     take_codes,
 )
 from streamcm.counting.labels import can_be_a_key
-from streamcm.counting.vocabulary import BAD
+from streamcm.counting.vocabulary import BAD, MOST_CLASSES
 from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
 
 _FEW = 32  # rows that are quicker to look up as Python objects
 _HEAD = 8192  # rows that show most of a column's values
+_MOST_HASHED = 1 << 20  # rows at once, so that a column of ids is refused before all is hashed
 _MOST_STRAYS = 4096  # values to remember that are left out
 
 
@@ -155,17 +156,22 @@ class Encoder(dict[Any, int]):
                 )
             return self._arrow(array.cast(pa.large_string()), out)
         if not pa.types.is_dictionary(kind):
+            starts = range(0, rows, _MOST_HASHED)
+            parts = (array[start : start + _MOST_HASHED].dictionary_encode() for start in starts)
             try:
-                array = array.dictionary_encode()
+                return self._chunks(parts, out)
             except pa.ArrowNotImplementedError:
                 return self._objects(array.to_pylist(), out)
         return self._by_index(array.dictionary, arrow.numbers_of(array.indices), out)
 
-    def _chunks(self, chunks: list[Any], out: Array) -> int:
+    def _chunks(self, chunks: Iterable[Any], out: Array) -> int:
         start = lowest = 0
         for chunk in filter(len, chunks):
             lowest = min(lowest, self._arrow(chunk, out[start : start + len(chunk)]))
             start += len(chunk)
+            if self._refused:
+                out[start:] = BAD
+                return BAD
         return lowest
 
     def _fill(self, value: Any, out: Array) -> int:
@@ -175,7 +181,7 @@ class Encoder(dict[Any, int]):
     def _by_index(self, distinct: Column, indices: Array, out: Array) -> int:
         """Rows that point into a dictionary, whose unused values must not become classes."""
         codes = np.full(len(distinct), UNRESOLVED, np.int32)
-        if len(distinct) <= len(indices):
+        if len(distinct) <= min(len(indices), MOST_CLASSES):
             codes[:] = [self.get(value, UNRESOLVED) for value in _hashables(distinct)]
         lowest = _look_up(codes, indices, out)
         if lowest == UNRESOLVED:
@@ -226,21 +232,29 @@ class Encoder(dict[Any, int]):
             table = self._tables[family] = table.larger()
 
     def _resolved(self, values: Column, rows: Array) -> Array:
-        codes = np.empty(len(rows), np.int32)
-        if isinstance(values, np.ndarray):
-            chosen = list(values[rows]) if values.dtype.kind in "mM" else values[rows].tolist()
-        elif len(rows) <= _FEW:
-            chosen = [values[row].as_py() for row in rows.tolist()]
-        else:
+        """A part at a time, so that the values after a refused one never become objects."""
+        codes = np.full(len(rows), BAD, np.int32)
+        if not isinstance(values, np.ndarray) and len(rows) > _FEW:
             import pyarrow as pa
-
-            from streamcm.counting.arrow import to_arrow
 
             if pa.types.is_string_view(values.type):
                 values = values.cast(pa.large_string())
-            chosen = values.take(to_arrow(rows)).to_pylist()
-        self._objects(chosen, codes)
+        for start in range(0, len(rows), _HEAD):
+            part = slice(start, start + _HEAD)
+            self._objects(_chosen(values, rows[part]), codes[part])
+            if self._refused:
+                break
         return codes
+
+
+def _chosen(values: Any, rows: Array) -> list[Any]:
+    if isinstance(values, np.ndarray):
+        return list(values[rows] if values.dtype.kind in "mM" else values[rows].tolist())
+    if len(rows) <= _FEW:
+        return [values[row].as_py() for row in rows.tolist()]
+    from streamcm.counting.arrow import to_arrow
+
+    return values.take(to_arrow(rows)).to_pylist()  # type: ignore[no-any-return]
 
 
 def _hashables(distinct: Column) -> list[Any]:

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,9 +70,19 @@ class Kernel:
                 register_jitable(forceinline=True, **_OPTIONS)(helper)
                 _registered.add(helper)
             try:
-                self.compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(self._source)
+                cached = numba.njit(nogil=True, cache=True, **_OPTIONS)(self._source)
+                cached.compile = partial(_despite_a_full_disk, cached.compile)
+                self.compiled = cached
             except RuntimeError:  # no folder for the cache can be written
                 self.compiled = numba.njit(nogil=True, **_OPTIONS)(self._source)
+
+
+def _despite_a_full_disk(compile: Callable[[Any], Any], signature: Any) -> Any:
+    """Numba keeps what it compiled before it writes the cache, so a second try finds it."""
+    try:
+        return compile(signature)
+    except OSError:
+        return compile(signature)
 
 
 def kernel(*helpers: Callable[..., Any]) -> Callable[[Callable[..., Any]], Kernel]:

@@ -65,7 +65,7 @@ class Classes(Vocabulary):
         if len(self.values) >= MOST_CLASSES:
             raise InputError(
                 f"there are more classes than the limit of {MOST_CLASSES:,}; "
-                "is this a column of ids?"
+                "is this a column of ids or scores?"
             )
         if isinstance(value, int | str):
             self.check_kind(value)

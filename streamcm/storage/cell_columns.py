@@ -12,7 +12,11 @@ import pyarrow as pa
 from streamcm.accumulators.base import check_room
 from streamcm.counting.arrow import nulls_of, numbers_of, to_arrow, values_to_arrow
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
+from streamcm.counting.numbers import HEAVIEST
 from streamcm.metrics.margins import Array
+
+# Room for the heaviest weight times decay's boost and a loss, yet no sum or square overflows.
+_MOST_AN_EVENT = HEAVIEST * 1e30
 
 
 def require(condition: object, what: str) -> None:
@@ -54,8 +58,9 @@ def read_entries(
     names = [name for name in (WEIGHT, SQUARED_WEIGHT, *other_sums) if name in columns]
     sums = {name: _plain(columns[name], pa.float64()) for name in names}
     for name, values in sums.items():
-        is_valid = np.isfinite(values) & (values >= 0)
-        require(is_valid.all(), f"a {name} is negative or not finite")
+        most = _MOST_AN_EVENT**2 if name == SQUARED_WEIGHT else _MOST_AN_EVENT
+        is_valid = (values >= 0) & (values <= most * counts)
+        require(is_valid.all(), f"a {name} is negative or impossibly large")
     return Entries(np.array(codes, np.int32), counts, sums)
 
 

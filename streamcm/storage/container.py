@@ -6,11 +6,13 @@ import hashlib
 import json
 import os
 import re
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from streamcm.errors import InputError, shown
+from streamcm.storage.inflation import inflated_bytes
 
 FORMAT_VERSION = 1
 _MAGIC = b"ARROW1"
@@ -66,14 +68,28 @@ def unpack(data: bytes) -> Contents:
     if version != str(FORMAT_VERSION).encode():
         raise InputError(f"has the unknown format version {shown(version)}")
     try:
-        batch = reader.get_batch(0)
-        batch.validate(full=True)
+        batch = _only_batch(memoryview(data)[len(_MAGIC) + 2 :])
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-        if reader.num_record_batches != 1:
-            raise ValueError("it must hold one record batch")
         return Contents(metadata[_KIND].decode(), json.loads(metadata[_DETAILS]), columns)
     except (pa.ArrowException, OSError, ValueError, KeyError, RecursionError) as error:
         raise InputError(f"is damaged: {shown(str(error), 200)}") from None
+
+
+def _only_batch(stream: memoryview) -> pa.RecordBatch:
+    """Refuses whatever could stand for far more memory than its own bytes."""
+    if inflated_bytes(stream):
+        raise ValueError("its columns are compressed")
+    reader = pa.ipc.open_stream(pa.py_buffer(stream))
+    for field in reader.schema:
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        is_fixed = pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
+        if kind == pa.null() or not (is_fixed or kind in (pa.string(), pa.large_string())):
+            raise ValueError(f"{field.name} holds {kind}")
+    batches = list(islice(reader, 2))
+    if len(batches) != 1:
+        raise ValueError("it must hold one record batch")
+    batches[0].validate(full=True)
+    return batches[0]
 
 
 def _around(data: Any, mark: bytes) -> list[memoryview]:

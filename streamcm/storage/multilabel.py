@@ -54,7 +54,8 @@ def read(contents: Contents) -> MultilabelReads:
     outcomes = np.array([numbers_of(columns[name]) for name in _OUTCOMES])
     triples, places = np.unique(packed(outcomes), return_inverse=True)
     cells = read_entries(columns, [np.where(codes == len(labels), EVENT_ROW, codes + 1), places])
-    _check_consistent(cells.codes[0], outcomes, cells.events, len(labels))
+    groups = np.zeros(len(cells), np.int64)
+    check_consistent(groups, cells.codes[0], outcomes, cells.events, len(labels))
     counts = MultilabelCounts(rules)
     counts.add_contents(labels, triples, cells)
     counts.skipped = read_count(details["skipped"])
@@ -62,11 +63,16 @@ def read(contents: Contents) -> MultilabelReads:
     return kind._around(counts)
 
 
-def _check_consistent(rows: Array, outcomes: Array, events: Array, labels: int) -> None:
+def check_consistent(
+    groups: Array, rows: Array, outcomes: Array, events: Array, labels: int
+) -> None:
+    """In each group, numbered from 0, the labels' cells must add up to what the events' say."""
     whole, sizes = rows == EVENT_ROW, outcomes.sum(axis=0)
     in_range = ((outcomes >= 0) & (outcomes <= labels)).all() and (sizes <= labels).all()
     require(in_range and (sizes[~whole] == 1).all(), "a cell has impossible outcomes")
-    by_event, by_label = (outcomes[:, part] @ events[part] for part in (whole, ~whole))
-    seen = np.bincount(rows, events, 1)
-    agree = (by_event == by_label).all() and seen.max() == seen[EVENT_ROW]
+    gaps = np.zeros((groups.max(initial=0) + 1, 3), np.int64)
+    np.add.at(gaps, groups, (outcomes * np.where(whole, events, -events)).T)
+    _, firsts, places = np.unique(groups * (labels + 1) + rows, True, True)
+    sizes = np.bincount(groups, events * whole)
+    agree = not gaps.any() and (np.bincount(places, events) <= sizes[groups[firsts]]).all()
     require(agree, "the counts of labels and of events disagree")

@@ -59,7 +59,14 @@ def load(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Any
         raise InputError(f"{name} holds a {shown(contents.kind)}, which needs a newer streamcm")
     try:
         return _codec(contents.kind).read(contents)
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise InputError(f"{name} is damaged: {shown(str(error), 300)}") from None
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,6 +21,7 @@ from streamcm.sources.kafka.decoded import (
 )
 from streamcm.sources.kafka.records import Records
 from streamcm.sources.pieces import BATCH_ROWS
+from streamcm.storage.inflation import inflated_bytes
 
 MOST_ROWS = 1 << 24
 _TOO_LARGE = f"the message unpacks to more than {LARGEST_MESSAGE >> 20} MB or {MOST_ROWS:,} rows"
@@ -38,7 +38,7 @@ class ArrowDecoder:
         for number, value in enumerate(records.values):
             try:
                 part = self._one(value, number)
-            except (ValueError, OSError, MemoryError, struct.error, pa.ArrowException) as error:
+            except (ValueError, OSError, MemoryError, pa.ArrowException) as error:
                 is_ours = type(error).__module__ != "pyarrow.lib" and isinstance(error, ValueError)
                 cause = str(error) if is_ours else f"this is not valid Arrow IPC: {error}"
                 refuse(number, cause + format_hint(value or b"", "arrow"), 1)
@@ -55,7 +55,7 @@ class ArrowDecoder:
         if reason := unreadable(value):
             raise ValueError(reason)
         stream = value.removeprefix(_FILE_MARK)  # a file is a stream between two marks
-        if sum(map(_unpacked_bytes, pa.ipc.MessageReader.open_stream(stream))) > LARGEST_MESSAGE:
+        if inflated_bytes(stream) > LARGEST_MESSAGE:
             raise ValueError(_TOO_LARGE)
         table = pa.ipc.open_stream(stream).read_all()
         if not 0 <= table.num_rows <= MOST_ROWS:
@@ -96,29 +96,3 @@ def _viewed_bytes(column: pa.Array) -> int:
     """Views may share their text. Each is four integers, of which the first is its length."""
     views = np.frombuffer(column.buffers()[1] or b"", np.uint32, 4 * (column.offset + len(column)))
     return int(views[4 * column.offset :: 4].sum())
-
-
-def _unpacked_bytes(message: pa.ipc.Message) -> int:
-    """What a compressed batch says it needs. pyarrow would allocate that without a limit.
-
-    The numbers of the fields are those of Arrow's Message.fbs.
-    """
-    if message.type not in ("record batch", "dictionary"):
-        return 0
-    header = message.metadata.to_pybytes()
-    batch = _child(header, struct.unpack_from("<I", header)[0], 2)
-    batch = _child(header, batch, 1) if message.type == "dictionary" else batch
-    if not _child(header, batch, 3):  # no compression
-        return 0
-    buffers = _child(header, batch, 2)
-    end = buffers + 4 + 16 * struct.unpack_from("<I", header, buffers)[0]
-    places = struct.iter_unpack("<qq", header[buffers + 4 : end])
-    return sum(max(0, struct.unpack_from("<q", message.body, at)[0]) for at, size in places if size)
-
-
-def _child(data: bytes, table: int, field: int) -> int:
-    """Where a field of a FlatBuffers table points, or 0 if it is absent."""
-    index = table - struct.unpack_from("<i", data, table)[0]
-    has_field = 4 + 2 * field < struct.unpack_from("<H", data, index)[0]
-    at = struct.unpack_from("<H", data, index + 4 + 2 * field)[0] if has_field else 0
-    return int(at and table + at + struct.unpack_from("<I", data, table + at)[0])

@@ -16,6 +16,7 @@ from streamcm.sources.kafka.decoded import Fields, Refuse, Rows, format_hint, un
 from streamcm.sources.kafka.records import HEADERS, Records
 
 _AS_THEY_ARE = (type(None), bool, int, float, str)
+_NO_SUCH_SCHEMA = (40400, 40401, 40402, 40403)
 
 
 class AvroDecoder:
@@ -83,12 +84,26 @@ class _Registry:
                 try:
                     return method(*arguments, **keywords)
                 except Exception as error:
-                    if getattr(error, "error_code", None) not in (40401, 40402, 40403):
+                    if not self._is_the_messages_fault(error, arguments[0]):
                         raise Unavailable(f"the Schema Registry does not answer: {error}") from None
                     self._lacks[question] = f"the registry has no schema {arguments[0]}"
             raise InputError(self._lacks[question])
 
         return ask
+
+    def _is_the_messages_fault(self, error: Exception, schema: Any) -> bool:
+        if getattr(error, "error_code", None) in _NO_SUCH_SCHEMA:
+            return True
+        # Stray bytes can read as an id beyond 31 bits, or as a GUID, which older registries have
+        # no page for. A wrong address gives the same plain 404, but for every id.
+        is_usual = isinstance(schema, int) and schema < 2**31
+        if is_usual or getattr(error, "http_status_code", None) != 404:
+            return False
+        try:
+            self._client.get_schema(2**31 - 1)
+        except Exception as answer:
+            return getattr(answer, "error_code", None) in _NO_SUCH_SCHEMA
+        return True
 
     def forget(self) -> None:
         self._lacks.clear()
