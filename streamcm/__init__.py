@@ -62,7 +62,8 @@ _HOMES = {
     "explain": "monitoring.explanation",
     "load": "storage.states",
 }
-__all__ = list(_HOMES)
+# These two need an extra, whose absence must not break `import *` or help().
+__all__ = [name for name in _HOMES if name not in ("LateLabels", "Store")]
 
 
 def __dir__() -> list[str]:

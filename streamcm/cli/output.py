@@ -20,7 +20,7 @@ from streamcm.counting.arrow import to_arrow
 from streamcm.display import tables
 from streamcm.display.figures import check_plot_path, save_figure
 from streamcm.display.text import visible
-from streamcm.errors import InputError, shown
+from streamcm.errors import InputError, import_extra, shown
 from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.single_state import single_state_results
@@ -67,6 +67,8 @@ class Output:
             raise InputError("Parquet is not for a terminal: give --output FILE")
         check_folder(self.output)
         check_folder(self.html)
+        if self.html:
+            import_extra("plotly", "html")
         for picture in filter(None, (self.plot, self.heatmap)):
             check_plot_path(picture)
         self.limits = checks.limits_from(self.fail_under, self.fail_over)
