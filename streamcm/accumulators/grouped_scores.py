@@ -70,6 +70,11 @@ class Histograms:
             weights = z * z / 2 * self._typical_weight
             unseen = [statistic(self._with_unseen(sparse, weights, wrong)) for wrong in (1, 0)]
             low, high = widened(low, high, self.answer(name), unseen)
+        if name in score_catalog.RANKING:  # scores that crowd into one bin could rank either way
+            value = self.answer(name)
+            hidden = score_catalog.hidden_order(self.scores) * (1 if name == "roc_auc" else 2)
+            sparse = sparse | (hidden > (high - low) / 2)
+            low, high = np.minimum(low, value - hidden), np.maximum(high, value + hidden)
         return Bounds(low, high, sparse).clipped(0, np.inf if name == "log_loss" else 1)
 
     def _lowest_ks(self, low: Array, high: Array, z: float) -> Array:

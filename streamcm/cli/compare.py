@@ -39,33 +39,40 @@ def command(files: tuple[str, ...], metric: str | None, **given: Any) -> None:
     --fail-under and --fail-over judge the winner.
     """
     limits = checks.limits_from(given["fail_under"], given["fail_over"])
-    if metric is None and limits:
-        metric = limits[0].metric
+    table = _ranking(files, metric, given)
+    if {*files} <= {"-"} and any(limit.metric not in table.column_names for limit in limits):
+        raise InputError("a limit on another metric reads the data again, so name a file")
+    failures: list[str] = []
     for limit in limits:
-        if limit.metric != metric:
-            raise InputError(f"the ranking is by {metric}, so it cannot judge {limit.metric}")
-    if (settings := file_settings(files, given)) is None:
+        judged = (
+            table if limit.metric in table.column_names else _ranking(files, limit.metric, given)
+        )
+        winner = judged["name"].to_pylist().index(table["name"][0].as_py())
+        failures += checks.breaches(judged.slice(winner, 1), [limit])
+    _show(table, given["format"])
+    checks.fail_if_any(failures)
+
+
+def _ranking(files: tuple[str, ...], metric: str | None, given: dict[str, Any]) -> pa.Table:
+    if (settings := file_settings(files, dict(given))) is None:
         check_names(files)
         states = {path: load(path).snapshot() for path in files}
         unset = all(getattr(state, "threshold", 0) is None for state in states.values())
-        table = compare(states, metric or _usual(unset), level=given["interval"])
-    else:
-        scores, threshold = bool(given["score"]), given["threshold"]
-        if bool(given["pred"]) == scores:
-            raise InputError("name each model's column with --pred, or else each with --score")
-        if not scores and (threshold is not None or metric in SCORE_METRICS):
-            raise InputError(f"{'--threshold' if threshold is not None else metric} needs --score")
-        table = compare_files(
-            files or "-",
-            given["pred"] or given["score"],
-            metric or _usual(scores and threshold is None),
-            level=given["interval"],
-            scores=scores,
-            threshold=threshold,
-            **settings,
-        )
-    _show(table, given["format"])
-    checks.fail_if_any(checks.breaches(table.slice(0, 1), limits))
+        return compare(states, metric or _usual(unset), level=given["interval"])
+    scores, threshold = bool(given["score"]), given["threshold"]
+    if bool(given["pred"]) == scores:
+        raise InputError("name each model's column with --pred, or else each with --score")
+    if not scores and (threshold is not None or metric in SCORE_METRICS):
+        raise InputError(f"{'--threshold' if threshold is not None else metric} needs --score")
+    return compare_files(
+        files or "-",
+        given["pred"] or given["score"],
+        metric or _usual(scores and threshold is None),
+        level=given["interval"],
+        scores=scores,
+        threshold=threshold,
+        **settings,
+    )
 
 
 def _usual(only_scores: bool) -> str:
@@ -83,7 +90,9 @@ def _show(table: pa.Table, format: str | None) -> None:
         unused = ["paired", *(["p_value"] if "McNemar" not in method else [])]
         lines = [tables.as_text(table.drop_columns(unused)), "", _verdict(table), method]
         if any(table["sparse"].to_pylist()):
-            lines.append("Sparse rows rest on few events or disagreements; trust them less.")
+            lines.append(
+                "Sparse rows rest on few events, disagreements or score bins; trust them less."
+            )
         write("\n".join(lines), None)
     if tally.get("counted") != tally.get("received"):
         click.echo(tables.tally_line(tally), err=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from streamcm.counting.labels import Spelling, listed
 from streamcm.display.summary import join_lines, tally_line
-from streamcm.errors import InputError, shown
+from streamcm.metrics.score_catalog import hidden_order
 from streamcm.monitoring.monitor import Monitor
 
 
@@ -19,7 +19,8 @@ def notes_on(state: Any, rows: int) -> list[str]:
         notes = [] if is_whole else [tally_line(tally)]
     if tally["counted"] and not rows:
         notes.append("No window or slice matches.")
-    true, predicted = _classes(state)
+    is_monitor = isinstance(state, Monitor)
+    true, predicted = state._reading().classes_seen() if is_monitor else (set(), set())
     if len(true) > 1 and len(predicted) > 1 and not true & predicted:
         notes.append(
             f"No class is both true ({listed(sorted(true), 3)}) and predicted "
@@ -31,21 +32,19 @@ def notes_on(state: Any, rows: int) -> list[str]:
             f"{listed(words)} is counted as a class, since both columns hold it. If it means "
             "missing, name the classes with --labels."
         )
-    return notes
+    return notes + _binning(state)
 
 
 def check_positive_occurs(monitor: Monitor) -> None:
-    """In a finished count, two other classes and none of the positive one mean a misspelling."""
-    settings, classes = monitor.settings, set.union(*_classes(monitor))
-    if settings.rules.positive is not None and settings.rules.labels is None and len(classes) > 1:
-        positive = monitor.snapshot().positive
-        if positive not in classes:
-            raise InputError(
-                f"--positive {shown(positive)} never occurs; the classes are "
-                f"{listed(sorted(classes))}. If that is right, name them all with --labels"
-            )
+    monitor._reading().check_positive_occurs(monitor.settings.rules)
 
 
-def _classes(state: Any) -> tuple[set[Any], set[Any]]:
-    """The true and the predicted classes of a monitor, where each event has one of each."""
-    return state._classes() if isinstance(state, Monitor) else (set(), set())
+def _binning(state: Any) -> list[str]:
+    if isinstance(state, Monitor) and not (state.settings.score and state.settings.curves):
+        return []
+    frozen = state.snapshot()
+    if not hasattr(frozen, "roc_auc_bound") or not frozen.n:
+        return []
+    hidden = float(hidden_order(frozen._cells())[0])
+    crowded = f"The scores crowd into few bins, so roc_auc may be off by up to {hidden:.3f}."
+    return [f"{crowded} Spread them out, say by ranking them."] if hidden > 0.005 else []

@@ -96,9 +96,9 @@ def take_settings(given: dict[str, Any]) -> dict[str, Any]:
         "window": window,
         "curves": not given.pop("no_curves"),
         "multilabel": given.pop("separator") or multilabel,
-        "positive": None if positive is None else _label(positive),
-        "labels": None if labels is None else [_label(v) for v in next(csv.reader([labels]))],
-        "ignore": [_label(value) for value in given.pop("ignore")],
+        "positive": None if positive is None else label_of(positive),
+        "labels": None if labels is None else [label_of(v) for v in next(csv.reader([labels]))],
+        "ignore": [label_of(value) for value in given.pop("ignore")],
         "bad_rows": "skip" if given.pop("skip_bad_rows") else "raise",
     }
 
@@ -107,7 +107,7 @@ def take_join(given: dict[str, Any]) -> dict[str, Any]:
     """Remove the join's flags from `given`, and return those that were set."""
     join = {name: given.pop(name) for name in ("id", "truth_time", "model", "default_after")}
     default = given.pop("default_label")
-    join["default_label"] = None if default is None else _label(default)
+    join["default_label"] = None if default is None else label_of(default)
     return {name: value for name, value in join.items() if value is not None}
 
 
@@ -134,7 +134,7 @@ def pair(text: str, flag: str, shape: str) -> tuple[str, str]:
     return name, value
 
 
-def _label(text: str) -> Spelling:
+def label_of(text: str) -> Spelling:
     if not text.strip():
         raise InputError("an empty label is a missing value, which is never a class")
     return Spelling(text.strip())

@@ -11,12 +11,13 @@ import click
 from streamcm.accumulators.score_reads import ScoreReads
 from streamcm.cli import checks
 from streamcm.cli.config import config_option
+from streamcm.cli.notes import check_positive_occurs, notes_on
 from streamcm.cli.options import option, pair
 from streamcm.cli.output import check_not_an_input, write
 from streamcm.cli.tuning_flags import COST, costs_from, file_flags, file_settings, level_flag
 from streamcm.display import tables
 from streamcm.display.figures import check_plot_path, save_figure, sized_figure
-from streamcm.display.text import aligned, amount_text, metric_text, value_text
+from streamcm.display.text import aligned, amount_text, metric_text, value_text, visible
 from streamcm.errors import InputError, shown
 from streamcm.metrics.intervals import normal_quantile
 from streamcm.metrics.score_catalog import SCORE_METRICS
@@ -87,8 +88,8 @@ def command(files: tuple[str, ...], metric: str | None, plot: str | None, **give
         write(tables.as_json(table, state.tally, **found, **cells), None)
     else:
         write(_text(found, matrix, table.to_pylist()[0], names, level), None)
-    if state.tally["counted"] != state.tally["received"]:
-        click.echo(tables.tally_line(state.tally), err=True)
+    for note in notes_on(state, len(table)):
+        click.echo(visible(note), err=True)
     checks.fail_if_any(checks.breaches(table, limits))
 
 
@@ -99,7 +100,9 @@ def _state(files: tuple[str, ...], given: dict[str, Any]) -> Any:
         return load(files[0])
     if given["score"] is None:
         raise InputError("name the column of scores with --score")
-    return evaluate(files or "-", score=given["score"], **settings)
+    monitor = evaluate(files or "-", score=given["score"], **settings)
+    check_positive_occurs(monitor)
+    return monitor
 
 
 def _bounds(texts: Iterable[str], name: str) -> dict[str, float]:
@@ -134,6 +137,8 @@ def _text(
     titles = {"": "value", "_low": f"{100 * level:g}% low", "_high": "high"}
     values = ([title, *(metric_text(row[n + end]) for n in names)] for end, title in titles.items())
     notes = ["The threshold was chosen on these events, so expect a little less on new ones."]
+    if not found["flagged"]:
+        notes.append("Nothing is flagged: the highest score's events are too many, or do not pay.")
     if row["sparse"]:
         notes.append("Some intervals are widened, because a class has few events or errors.")
     parts = head, aligned(grid), aligned([["metric", *names], *values]), "\n".join(notes)

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from streamcm.cli.options import _label, flags, option, switch
+from streamcm.cli.options import flags, label_of, option, switch
 from streamcm.counting.labels import Spelling
 from streamcm.errors import InputError, shown
 from streamcm.sources.files import FORMATS
@@ -48,9 +48,9 @@ def file_settings(files: tuple[str, ...], given: dict[str, Any]) -> dict[str, An
         "true": given["true"],
         "weight": given["weight"],
         "scale": given["scale"] or "probability",
-        "positive": None if positive is None else _label(positive),
-        "labels": None if labels is None else [_label(v) for v in next(csv.reader([labels]))],
-        "ignore": [_label(value) for value in given["ignore"]],
+        "positive": None if positive is None else label_of(positive),
+        "labels": None if labels is None else [label_of(v) for v in next(csv.reader([labels]))],
+        "ignore": [label_of(value) for value in given["ignore"]],
         "bad_rows": "skip" if given["skip_bad_rows"] else "raise",
         "format": given["input_format"],
     }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamcm.display.report import _listed
+from streamcm.display.report import listing_text
 from streamcm.display.summary import LONGEST_NAME, Listing, tally_line
 from streamcm.display.text import amount_text, counted, metric_text, short_names
 from streamcm.errors import InputError, shown
@@ -42,9 +42,9 @@ def multilabel_report(matrix: MultilabelReads, digits: int = 4) -> str:
     if frozen.n:
         means = [row(a, *(f"{a}_{m}" for m in _LABEL_METRICS)) for a in (*AVERAGES, "samples")]
         sections += [
-            _listed(_labels(frozen, digits)),
-            _listed(Listing("Averages", ["", *_LABEL_METRICS], means)),
-            _listed(Listing("Whole sets", [], [row(name, name) for name in SET_METRICS])),
+            listing_text(_labels(frozen, digits)),
+            listing_text(Listing("Averages", ["", *_LABEL_METRICS], means)),
+            listing_text(Listing("Whole sets", [], [row(name, name) for name in SET_METRICS])),
         ]
     return "\n\n".join(filter(None, sections))
 

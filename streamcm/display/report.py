@@ -29,7 +29,7 @@ def matrix_repr(matrix: MatrixReads) -> str:
         if len(frozen.labels) <= _MOST_IN_REPR:
             lines.append(_grid(frozen))
         else:
-            lines.append(_listed(summary.confused_pairs(frozen, 3)))
+            lines.append(listing_text(summary.confused_pairs(frozen, 3)))
         lines.append(summary.metrics_line(frozen))
     return "\n".join(filter(None, [*lines, summary.left_out(frozen)]))
 
@@ -44,17 +44,17 @@ def matrix_report(matrix: MatrixReads, digits: int = 4) -> str:
         classes = len(frozen.labels)
         if classes <= _MOST_IN_GRID:
             sections.append(_grid(frozen))
-        sections.append(_listed(_classes(frozen, digits)))
+        sections.append(listing_text(_classes(frozen, digits)))
         if frozen.positive is not None:
-            sections.append(_listed(_binary(frozen, digits)))
+            sections.append(listing_text(_binary(frozen, digits)))
         whole = [[name, metric_text(frozen.metric(name), digits)] for name in _MATRIX_METRICS]
-        sections.append(_listed(Listing("Whole matrix", [], whole)))
+        sections.append(listing_text(Listing("Whole matrix", [], whole)))
         pairs = summary.confused_pairs(frozen, 5 if classes <= _MOST_IN_GRID else 10)
-        sections.append(_listed(pairs))
+        sections.append(listing_text(pairs))
     return "\n\n".join(filter(None, sections))
 
 
-def _listed(listing: Listing) -> str:
+def listing_text(listing: Listing) -> str:
     if not listing.rows:
         return ""
     rows = [listing.header, *listing.rows] if listing.header else listing.rows

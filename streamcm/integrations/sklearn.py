@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
+
+import numpy as np
 
 from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.confusion import ConfusionMatrix
 from streamcm.accumulators.multilabel import MultilabelMatrix
+from streamcm.accumulators.probabilities import ClassProbabilities
 from streamcm.accumulators.scores import ScoreHistogram
 from streamcm.counting.labels import as_label, listed
 from streamcm.errors import InputError, shown
-from streamcm.metrics.multilabel import SET_METRICS, ask_of_sets
+from streamcm.metrics.names import higher_is_better
 from streamcm.metrics.question import ask
-from streamcm.metrics.score_catalog import SCORE_METRICS
+from streamcm.metrics.score_catalog import RANKING, SCORE_METRICS, exact_ranking
 
 _NEGATED = "neg_"
 _OF_PROBABILITIES = ("log_loss", "brier", "ece")
@@ -51,12 +54,18 @@ class Scorer:
         self._weight_request: bool | str | None = None
 
     def __call__(self, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None) -> Any:
-        counts = histogram = None
+        if (positive := self._rules.positive) is not None and positive not in list(
+            estimator.classes_
+        ):
+            raise InputError(
+                f"positive={shown(positive)} is not among {listed(estimator.classes_)}"
+            )
+        counts = of_scores = None
         scores = {}
         for name in self._names:
             if (base := name.removeprefix(_NEGATED)) in SCORE_METRICS:
-                histogram = histogram or self._histogram(estimator, X, y_true, sample_weight)
-                value = histogram.metric(base)
+                of_scores = of_scores or self._of_scores(estimator, X, y_true, sample_weight)
+                value = of_scores(base)
             else:
                 counts = counts or self._counted(y_true, estimator.predict(X), sample_weight)
                 value = counts.metric(base, zero_division=self._zero_division)
@@ -75,9 +84,15 @@ class Scorer:
         counts.update_many(y_true, y_pred, weights)
         return counts
 
-    def _histogram(self, estimator: Any, X: Any, y_true: Any, weights: Any) -> ScoreHistogram:
+    def _of_scores(
+        self, estimator: Any, X: Any, y_true: Any, weights: Any
+    ) -> Callable[[str], float]:
         rules, classes = self._rules, [as_label(label) for label in estimator.classes_]
         positive = 1 if rules.positive is None and set(classes) <= {0, 1} else rules.positive
+        if positive is None and len(classes) > 2 and hasattr(estimator, "predict_proba"):
+            probabilities = ClassProbabilities(classes, ignore=rules.ignore)
+            probabilities.update_many(y_true, estimator.predict_proba(X), weights)
+            return probabilities.metric
         if positive not in classes:
             raise InputError(f"score metrics need positive=, one of {listed(classes)}")
         place = classes.index(positive)
@@ -91,7 +106,20 @@ class Scorer:
             scores = margins[:, place] if margins.ndim == 2 else margins * (2 * place - 1)
         histogram = ScoreHistogram(positive=rules.positive, scale=scale, ignore=rules.ignore)
         histogram.update_many(y_true, scores, weights)
-        return histogram
+        # A fold's scores are all at hand, so their order needs no bins.
+        true = np.ravel(y_true)
+        kept = ~np.isin(true, rules.ignore) if rules.ignore else np.ones(len(true), bool)
+        amounts = np.ones(len(true), np.int64) if weights is None else np.asarray(weights, float)
+        events = (true == positive)[kept], np.asarray(scores)[kept], amounts[kept]
+        return lambda name: (
+            exact_ranking(name, *events)
+            if name in RANKING and kept.any()
+            else histogram.metric(name)
+        )
+
+    def _accept_sample_weight(self) -> bool:
+        """scikit-learn's searches ask this of each scorer in a dict."""
+        return True
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Under metadata routing, whether to take the weights, or the name that they go by."""
@@ -111,15 +139,13 @@ class Scorer:
 
 def _check_sign(name: str, zero_division: float | None) -> None:
     base = name.removeprefix(_NEGATED) if isinstance(name, str) else name
-    of_sets = isinstance(base, str) and (base in SET_METRICS or base.startswith("samples_"))
-    if isinstance(base, str) and base in SCORE_METRICS:
-        higher_is_better = SCORE_METRICS[base].higher_is_better
-    else:
-        question = (ask_of_sets if of_sets else ask)(base, zero_division=zero_division)
-        higher_is_better = question.metric.higher_is_better
-    if higher_is_better and base != name:
+    if not isinstance(base, str):
+        ask(base)  # which refuses it
+    ask("accuracy", zero_division=zero_division)
+    is_higher = higher_is_better(base)
+    if is_higher and base != name:
         raise InputError(f"higher is already better for {shown(base)}, so leave out neg_")
-    if not higher_is_better and base == name:
+    if not is_higher and base == name:
         raise InputError(
             f"lower is better for {shown(name)}, and scikit-learn would pick the highest: "
             f"ask for {shown(_NEGATED + name)}"

@@ -14,10 +14,12 @@ from streamcm.metrics.score_cells import (
     LOSS_IF_RIGHT,
     LOSS_IF_WRONG,
     SQUARED_DOUBT,
+    ScoreAxis,
     ScoreCells,
     starts_of,
 )
 
+RANKING = ("roc_auc", "average_precision", "ks")  # the metrics that depend only on order
 _ROUNDING = 1e-12
 
 
@@ -33,6 +35,27 @@ def roc_auc_bound(cells: ScoreCells) -> Array:
     unordered = cells.positives.share * cells.negatives.share
     unordered[cells.axis.single_valued[cells.levels.bins]] = 0
     return cells.ranked(np.add.reduceat(unordered, cells.levels.starts) / 2 + _ROUNDING)
+
+
+def hidden_order(cells: ScoreCells) -> Array:
+    """As `roc_auc_bound`, but for bins whose sums show that their scores are all the same."""
+    starts = starts_of(cells.groups, cells.bins)
+    amounts, doubts, squares = (
+        np.add.reduceat(each * 1.0, starts)
+        for each in (cells.amounts, cells.sums[DOUBT], cells.sums[SQUARED_DOUBT])
+    )
+    varies = ratio(squares, amounts, 0.0) > ratio(doubts, amounts, 0.0) ** 2 * (1 + _ROUNDING)
+    unordered = cells.positives.share * cells.negatives.share * varies
+    return np.add.reduceat(unordered, cells.levels.starts) / 2
+
+
+def exact_ranking(name: str, positive: Array, scores: Array, weights: Array) -> float:
+    """One of RANKING for events that are all at hand: each distinct score is a bin of its own."""
+    order = scores.argsort(kind="stable")
+    edges, bins = np.unique(scores[order], return_inverse=True)
+    axis = ScoreAxis(edges, edges, edges > 0, np.ones(len(edges), bool))
+    cells = ScoreCells(axis, np.zeros_like(bins), bins, positive[order], weights[order], {})
+    return float(SCORE_METRICS[name].function(cells)[0])
 
 
 def average_precision(cells: ScoreCells) -> Array:

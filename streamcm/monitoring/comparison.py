@@ -55,7 +55,10 @@ def compare(
     normal_quantile(level)
     if y_true is None:
         if sample_weight is not None or settings:
-            raise InputError(f"{next(iter(settings), _WEIGHT)}= belongs to y_true= and predictions")
+            hint = "; for states, give each one's at(threshold)" * ("threshold" in settings)
+            raise InputError(
+                f"{next(iter(settings), _WEIGHT)}= belongs to y_true= and predictions{hint}"
+            )
         return _unpaired(dict(zip(names, models.values(), strict=True)), metric, level)
     given = dict(zip(names, models.values(), strict=True))
     for name, model in given.items():
@@ -105,12 +108,7 @@ def _unpaired(states: dict[str, Any], metric: str, level: float) -> pa.Table:
     values = [value for _, value in rows.values()]
 
     def interval(model: int, level: float) -> Interval:
-        state = frozen[model]
-        if not hasattr(state, "interval"):  # class probabilities bound only their predictions
-            if metric == "log_loss" or metric.endswith("roc_auc") or metric.startswith("top_"):
-                return Interval(math.nan, math.nan)
-            state = state.predictions()
-        return state.interval(metric, level)  # type: ignore[no-any-return]
+        return frozen[model].interval(metric, level)  # type: ignore[no-any-return]
 
     def gap(model: int, best: int, level: float) -> Gap:
         return unpaired_gap(*((values[m], interval(m, level)) for m in (model, best)))

@@ -24,7 +24,6 @@ from streamcm.monitoring.settings import Settings
 MOST_PAIRED = 64
 LOTS = 128
 _MOST_BLANKS = 62
-_OF_RANKS = ("roc_auc", "average_precision", "ks")  # which need no sums of scores
 _SETTINGS = ("true", "weight", "threshold", "scale", "positive", "labels", "ignore", "bad_rows")
 
 
@@ -80,8 +79,6 @@ class PairedCounts:
             return
         events = [Entries(rows.codes[ROW:], None, rows.sums) for rows in encoded]
         events = events if kept.all() else [each[kept] for each in events]
-        if self.metric in _OF_RANKS:
-            events = [each.with_weights_only() for each in events]
         truth, said = events[0].codes[0], [each.codes[COLUMN - ROW] for each in events]
         keys = self._random.random(len(truth)) * LOTS if self.in_lots else self._blank_keys(said)
         sizes = LOTS if self.in_lots else len(self.blank_sets), self.models[0].outcomes.sizes[0]
@@ -117,6 +114,6 @@ def _encoded(
     rows = Rows(columns, size, untyped, model.settings.bad_rows == "skip")
     rows.codes[:ROW] = 0
     model.outcomes.encode(rows)
-    model._encode_weights(rows)
+    model.encode_weights(rows)
     rows.left_out()  # marks the skipped rows
     return rows

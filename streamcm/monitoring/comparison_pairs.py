@@ -40,6 +40,7 @@ class Pairs:
             except InputError as error:
                 raise InputError(f"{shown(counts.names[model])}: {error}") from None
         self._reading.check([self._metric], False)
+        self._reading.check_positive_occurs(counts.models[0].settings.rules)
         self._keys = np.arange(LOTS) if counts.in_lots else self._keys_without_blanks()
         first, reasons = self._stored[0], counts.left_out.copy()
         no_prediction = self._keys[first.codes[0]] < 0

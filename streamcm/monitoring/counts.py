@@ -91,12 +91,12 @@ class MonitorCounts:
             return
         rows = Rows(columns, size, untyped or (), self.settings.bad_rows == "skip")
         with self.growing() as lengths:
-            signs = self._encode_times(rows, from_file=untyped is not None)
+            signs = self.encode_times(rows, from_file=untyped is not None)
             if LOOK_LIKE_DAYS in signs and not (self.is_share or self.events):
                 raise days_or_seconds(place_of(self.settings.time))
             self.slices.encode(rows)
             self.outcomes.encode(rows)
-            self._encode_weights(rows)
+            self.encode_weights(rows)
             left_out, entries = rows.left_out(), self.outcomes.cells_of(rows)
             if left_out.total() and self._lengths() != lengths:
                 entries = self._without_unused_values(entries.counted(), lengths)
@@ -233,7 +233,7 @@ class MonitorCounts:
             table[old] = new
         return counted.mapped(*tables)
 
-    def _encode_times(self, rows: Rows, *, from_file: bool = False) -> list[str]:
+    def encode_times(self, rows: Rows, *, from_file: bool = False) -> list[str]:
         """Returns any signs that the times are day numbers."""
         out, signs = rows.codes[PANE], []
         if self.settings.window is None or self.settings.time is None:
@@ -268,7 +268,7 @@ class MonitorCounts:
         except InputError as error:
             raise InputError(f"{place_of(name)}: {error}") from None
 
-    def _encode_weights(self, rows: Rows) -> None:
+    def encode_weights(self, rows: Rows) -> None:
         name = self.settings.weight
         if name is None:
             return

@@ -58,10 +58,10 @@ def encoded(
     """Each row's codes, and empty counts that know what they stand for. Bad rows are marked."""
     counts = MonitorCounts(replace(settings, bad_rows="skip"))
     rows = Rows(columns, check_lengths(columns), untyped, True)
-    counts._encode_times(rows)
+    counts.encode_times(rows)
     counts.slices.encode(rows)
     counts.outcomes.encode(rows)
-    counts._encode_weights(rows)
+    counts.encode_weights(rows)
     return counts, rows
 
 

@@ -16,6 +16,7 @@ from streamcm.counting.labels import can_be_a_key
 from streamcm.monitoring.counts import Export, MonitorCounts
 from streamcm.monitoring.expiry import Expiry, latest_pane
 from streamcm.monitoring.large_batches import LARGE_BATCH, counted_apart
+from streamcm.monitoring.outcomes import Reading
 from streamcm.monitoring.queries import OWN_WINDOW, Changes, answer
 from streamcm.monitoring.settings import MAX_SLICES, Settings
 from streamcm.monitoring.single_events import (
@@ -236,10 +237,9 @@ class Monitor(Accumulator):
         described = ", ".join(f"{name}={value!r}" for name, value in parts.items() if value != [])
         return f"<Monitor {described}>"
 
-    def _classes(self) -> tuple[set[Any], set[Any]]:
-        """The true and the predicted classes that have been seen."""
+    def _reading(self) -> Reading:
         with self._lock:
-            return self._settled().outcomes.reading().classes_seen()
+            return self._settled().outcomes.reading()
 
     def _required(self) -> tuple[str, ...]:
         """Keys whose absence from the first events can only be a mistake in their name."""

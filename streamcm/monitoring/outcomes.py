@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from streamcm.accumulators.class_rules import ClassRules
 from streamcm.counting.entries import Entries
-from streamcm.counting.labels import Spelling, as_label
+from streamcm.counting.labels import Spelling, as_label, listed
 from streamcm.counting.vocabulary import IGNORED, MISSING, UNDECLARED, Classes, Vocabulary
-from streamcm.errors import InputError
+from streamcm.errors import InputError, shown
 from streamcm.metrics.intervals import Bounds
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.rows import Rows, ValueColumn
 from streamcm.monitoring.settings import Settings
-from streamcm.monitoring.spellings import Named
+from streamcm.monitoring.spellings import Named, as_spelling
 
 if TYPE_CHECKING:
     from streamcm.monitoring.matrix_reading import MatrixReading
@@ -63,6 +64,16 @@ class Reading(ABC):
     def classes_seen(self) -> tuple[set[Any], set[Any]]:
         """The true and the predicted classes, as far as each event has just one."""
         return set(), set()
+
+    def check_positive_occurs(self, rules: ClassRules) -> None:
+        """In a finished count, two other classes and none of the positive mean a misspelling."""
+        classes = sorted(set.union(*self.classes_seen()))
+        is_absent = rules.positive is not None and rules.labels is None and len(classes) > 1
+        if is_absent and Named(classes).place(as_spelling(rules.positive)) is None:
+            raise InputError(
+                f"the positive class {shown(rules.positive)} never occurs; the classes are "
+                f"{listed(classes)}. If that is right, name them all with labels= (--labels)"
+            )
 
     def as_matrix(self, wanted: str) -> tuple[MatrixReading, Array, Array]:
         """The reading of one predicted class an event, with the class of each row and column."""

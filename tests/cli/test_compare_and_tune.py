@@ -121,7 +121,7 @@ def test_tune_draws_and_reports_even_when_a_limit_fails():
         ("compare scores.csv --true t --pred old --pred new", "cannot be classes"),
         ("compare scores.csv --true old --score t --score new", "row 2, column 'old'"),
         (f"compare scores.csv {BOTH} --metric f1", "--threshold"),
-        (f"compare scores.csv {BOTH} --metric ks --fail-under f1=1", "cannot judge"),
+        (f"compare scores.csv {BOTH} --metric ks --fail-under f1=1", "--threshold"),
         (f"compare scores.csv {BOTH} --interval 95", "between 0 and 1"),
         ("tune scores.csv --true t", "--score"),
         (f"tune {ONE} --cost 2,0=1", "'2'"),
@@ -145,3 +145,25 @@ def test_the_river_example_picks_a_winner_and_a_threshold():
     assert lines[0].startswith("rate=0.05 wins")
     assert any(line.startswith("rate=0.001 is worse") for line in lines)
     assert float(lines[-1].split()[1].rstrip(":")) < 0.5  # since misses cost more
+
+
+def test_a_limit_judges_the_winner_and_does_not_choose_it():
+    Path("g.csv").write_text("y,good,always\n" + "0,0,1\n" * 50 + "1,1,1\n" * 40 + "1,0,1\n" * 10)
+    result = run("compare g.csv --true y --pred good --pred always --fail-under recall=0.95", 1)
+    assert "name good: recall is 0.8" in result.stderr
+
+
+def test_scores_that_crowd_into_one_bin_are_not_called_worse():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=2000)
+    crowded, weak = 0.5002 + 1e-4 * (truth + rng.random(2000)), (truth + 4 * rng.random(2000)) / 5
+    rows = np.column_stack([truth, crowded, weak])
+    np.savetxt("c.csv", rows, ["%d", "%.9f", "%.9f"], ",", header="y,a,b", comments="")
+    assert "has not been shown" in run("compare c.csv --true y --score a --score b").stdout
+    assert "crowd into few bins" in run("evaluate c.csv --true y --score a").stderr
+
+
+@pytest.mark.parametrize("command", ["compare --score a --score b", "tune --score a"])
+def test_a_misspelt_positive_class_is_refused(command):
+    Path("w.csv").write_text("t,a,b\nwon,.9,.8\nlost,.2,.3\n")
+    assert "never occurs" in run(f"{command} w.csv --true t --positive Won", 2).stderr

@@ -97,3 +97,22 @@ def test_score_metrics_come_from_probabilities_or_margins(positive):
         scorer("roc_auc")(model.fit(x, y), x, y)
     with pytest.raises(InputError, match="predict_proba"):
         scorer("neg_brier", positive=positive)(RidgeClassifier().fit(x, y), x, y)
+
+
+def test_auc_is_exact_for_scores_that_crowd_together():
+    x, y = make_classification(400, random_state=0)
+    model, names = LogisticRegression(C=1e-6), ["roc_auc", "average_precision"]
+    ours, theirs = (cross_validate(model, x, y, scoring=each) for each in (scorer(names), names))
+    for name in names:
+        assert ours[f"test_{name}"] == pytest.approx(theirs[f"test_{name}"], abs=1e-12)
+
+
+def test_log_loss_of_many_classes_is_scikit_learns():
+    x, y = make_classification(300, n_informative=4, n_classes=3, random_state=0)
+    ours, theirs = (
+        cross_validate(LogisticRegression(), x, y, scoring=each)["test_score"]
+        for each in (scorer("neg_log_loss"), "neg_log_loss")
+    )
+    assert ours == pytest.approx(theirs)
+    with pytest.raises(InputError, match="positive=7 is not among"):
+        scorer("f1", positive=7)(LogisticRegression().fit(x, y), x, y)
