@@ -3,6 +3,7 @@
 FUZZ_EXAMPLES=100000 NUMBA_BOUNDSCHECK=1 makes a long run of it.
 """
 
+import hashlib
 import io
 import json
 import math
@@ -35,6 +36,8 @@ FRACTIONS = [0.0, -0.0, 0.5, 1.0, -1.0, 2.5, 5e-324, 1e-200, 1e100, 1e200, 1.7e3
 TEXTS = ["", "a", "1", "1h", "1us", "1mo", "9999y", "UTC", "skip", "n", "true", "\0", "\ud800"]
 VALUES = [None, True, False, [], {}, [None], [[]], ["a", 1], [0, 1], {"n": 3}, {"spelled": "1"}]
 VALUES += [*NUMBERS, *FRACTIONS, *TEXTS, 2**64, 10**400, math.inf, math.nan, "x" * 20_000]
+BINARY = [bytes([byte]) for byte in (0, 1, 2, 3, 8, 16, 64, 127, 128, 255)]
+BINARY += [b"\xff" * 4, b"\xff\xff\xff\x7f", b"\xfe" + b"\xff" * 8 + b"\x01", bytes(8)]
 TYPES = [pa.int8(), pa.int32(), pa.int64(), pa.uint64(), pa.float32(), pa.float64(), pa.bool_()]
 TYPES += [pa.string(), pa.large_string(), pa.binary(), pa.date32(), pa.timestamp("us", "UTC")]
 
@@ -102,6 +105,14 @@ def changed_state(rng):
         return container.pack(container.Contents(kind, details, columns))
 
 
+def changed_bytes(rng):
+    data = rng.choice(SAVED).read_bytes()
+    old = pa.ipc.open_file(data).schema.metadata[b"streamcm.sha256"]
+    at, piece = rng.randrange(len(data)), rng.choice(BINARY)
+    data = (data[:at] + piece + data[at + len(piece) :]).replace(old, b"0" * 64)
+    return data.replace(b"0" * 64, hashlib.sha256(data).hexdigest().encode())
+
+
 def shown_in_full(state):
     if not isinstance(state, Monitor):
         return repr(state), state.report(), state.tally
@@ -111,7 +122,7 @@ def shown_in_full(state):
 @fuzzer(400)
 def test_a_changed_state_is_refused_or_can_be_read_merged_and_saved(rng):
     try:
-        data = changed_state(rng)
+        data = rng.choice([changed_state, changed_state, changed_bytes])(rng)
     except (pa.ArrowException, ValueError, TypeError, LookupError, OverflowError):
         return  # Arrow cannot hold that change
     try:
@@ -127,6 +138,13 @@ def test_a_changed_state_is_refused_or_can_be_read_merged_and_saved(rng):
         return
     assert load(total.to_bytes()).tally == {name: 2 * n for name, n in state.tally.items()}
     shown_in_full(total)
+
+
+def test_decayed_cells_without_their_clock_are_refused_since_a_merge_would_drop_them():
+    contents = container.unpack(SAVED[0].with_name("matrix_decay_time.scm").read_bytes())
+    contents.details["clock"]["now"] = None
+    with pytest.raises(InputError, match="clock is invalid"):
+        load(container.pack(contents))
 
 
 SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1, "ms": "0.001", "us": "0.000001"}
@@ -257,10 +275,6 @@ def decoded(decoder, values):
 def message_fields():
     decoding = pytest.importorskip("streamcm.sources.kafka.decoded")
     return decoding.Fields(("y", "t"), frozenset("y"), frozenset("y"))
-
-
-BINARY = [bytes([byte]) for byte in (0, 1, 2, 3, 8, 16, 64, 127, 128, 255)]
-BINARY += [b"\xff" * 4, b"\xff\xff\xff\x7f", b"\xfe" + b"\xff" * 8 + b"\x01", bytes(8)]
 
 
 def arrow_message(rng, labels):

@@ -76,7 +76,7 @@ def fill_ledger(ledger: Ledger[Any], cells: Entries, details: dict[str, Any]) ->
     if isinstance(ledger, LastLedger):
         fits = len(cells) <= ledger.window.n and (cells.events == 1).all()
         require(fits, "the rows are not the events of the window")
-    if isinstance(ledger, DecayLedger) and details["clock"]["now"] is not None:
+    if isinstance(ledger, DecayLedger) and (len(cells) or details["clock"]["now"] is not None):
         now, landmark = details["clock"]["now"], details["clock"]["landmark"]
         require(type(now) is type(landmark) is int and abs(now) < 2**62, "the clock is invalid")
         ledger.advance(landmark)
