@@ -77,6 +77,13 @@ def command(input_format: str, registry: str | None, **given: Any) -> None:
     output.check(Monitor(**settings))  # a mistyped metric should not cost a whole run
     # A run that ends has its results on standard output, and its incidents among them.
     watching |= {"save_every": own["save_every"], "announces": not own["until_end"]}
+    warnings: list[str] = []
+
+    def repeat_warnings() -> None:
+        for warning in warnings:
+            click.echo(visible(f"Warning: {warning}"), err=True)
+
+    click.get_current_context().call_on_close(repeat_warnings)  # last, however the run ends
     with (
         stop_on_signals() as stop,
         _StatusLine(output.metrics) as status_line,
@@ -84,6 +91,7 @@ def command(input_format: str, registry: str | None, **given: Any) -> None:
     ):
 
         def on_save(store: Store, status: Status) -> None:
+            warnings[:] = status.warnings
             live.note(store, status)
             status_line.show(store, status)
 

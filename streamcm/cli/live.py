@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from streamcm.cli.options import option
+from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.single_state import single_state_results
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,6 +32,14 @@ def live_page(state: Any, metrics: Sequence[str], incidents: pa.Table | None) ->
     return html_report(
         state, metrics=metrics or None, incidents=incidents, refresh=_REFRESH_SECONDS
     )
+
+
+def check_readable(state: Any, metrics: Sequence[str]) -> None:
+    """Raises if the page could not be made, as when a stray class leaves recall undefined."""
+    if isinstance(state, Monitor):
+        state._reading().check(metrics or None, False)
+    elif metrics:
+        single_state_results(state, metrics, per_class=False)
 
 
 def exposition(collect: Callable[[], Any]) -> bytes:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import click
 
-from streamcm.cli.live import exposition, live_page
+from streamcm.cli.live import check_readable, exposition, live_page
 from streamcm.cli.output import Output
 from streamcm.counting.durations import microseconds
 from streamcm.errors import InputError
@@ -88,8 +88,11 @@ class Live:
         return self._latest
 
     def _check(self) -> None:
-        if trouble := self._started()[1].trouble:
-            raise OSError(trouble)
+        store, status, _ = self._started()
+        if status.trouble:
+            raise OSError(status.trouble)
+        check_readable(store.monitor(), self._output.metrics)
+        self._incidents()
 
     def _page(self) -> str:
         return live_page(self._started()[0].monitor(), self._output.metrics, self._incidents())

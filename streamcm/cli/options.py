@@ -39,6 +39,10 @@ window_flags = flags(
     option("--tz", metavar="ZONE", help="The time zone of days, weeks and months."),
 )
 
+positive_flag = option(
+    "--positive", metavar="LABEL", help="The class that binary metrics are about."
+)
+
 counting_flags = flags(
     option("--true", metavar="COL", required=True, help="The true class."),
     option("--pred", metavar="COL", help="The predicted class."),
@@ -54,7 +58,7 @@ counting_flags = flags(
     switch("--multilabel", help="Truth and predictions are lists of labels."),
     option("--separator", metavar="TEXT", help="They are text, with this between the labels."),
     option("--weight", metavar="COL", help="Each event's weight."),
-    option("--positive", metavar="LABEL", help="The class that binary metrics are about."),
+    positive_flag,
     option("--labels", metavar="A,B,...", help="The classes, in order. Others are tallied."),
     option("--ignore", metavar="LABEL", multiple=True, help="Drop events with this truth."),
     option("--by", metavar="COL", multiple=True, help="Slice by this column. Repeatable."),
@@ -109,6 +113,19 @@ def take_join(given: dict[str, Any]) -> dict[str, Any]:
     default = given.pop("default_label")
     join["default_label"] = None if default is None else label_of(default)
     return {name: value for name, value in join.items() if value is not None}
+
+
+def either(given: dict[str, Any], flag: str, *rivals: str) -> None:
+    """Of flags that exclude each other, one that was typed overrules one from --config."""
+    source = click.get_current_context().get_parameter_source
+    for rival in rivals:
+        if given[flag] and given[rival]:
+            filed = [
+                n for n in (flag, rival) if source(n) is click.core.ParameterSource.DEFAULT_MAP
+            ]
+            if len(filed) != 1:
+                raise InputError(f"--{flag} contradicts --{rival}".replace("_", "-"))
+            given[filed[0]] = None
 
 
 def slice_filter(conditions: Iterable[str]) -> dict[str, list[Spelling]]:

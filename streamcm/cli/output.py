@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import click
 import pyarrow as pa
 
-from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.atomic import replacing
 from streamcm.cli import checks
 from streamcm.cli.notes import notes_on
@@ -19,11 +19,13 @@ from streamcm.cli.options import flags, option, switch
 from streamcm.counting.arrow import to_arrow
 from streamcm.display import tables
 from streamcm.display.figures import check_plot_path, save_figure
+from streamcm.display.summary import matrix_of
 from streamcm.display.text import visible
 from streamcm.errors import InputError, import_extra, shown
 from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.single_state import single_state_results
+from streamcm.monitoring.view import boundary
 
 FORMATS = ("table", "json", "csv", "parquet")
 _MOST_CLASSES_IN_JSON = 100
@@ -129,8 +131,12 @@ class Output:
     def _incidents(self, state: Any, query: dict[str, Any]) -> pa.Table | None:
         if not self.rules:
             return None
-        slices = {name: query[name] for name in ("by", "where") if name in query}
-        return state.alerts(self.rules, false_alarm_every=self.false_alarm_every, **slices)
+        asked: dict[str, Any] = {name: query[name] for name in ("by", "where") if name in query}
+        window = query.get("window") or state.settings.window  # whose zone the range is in
+        for name in query.keys() & {"start", "end"}:
+            micros = boundary(state._counts, query[name], name, window) or 0
+            asked[name] = datetime.fromtimestamp(micros / 1e6, UTC)
+        return state.alerts(self.rules, false_alarm_every=self.false_alarm_every, **asked)
 
     def _draw(self, state: Any, table: pa.Table, query: dict[str, Any]) -> None:
         if self.plot and not _is_one_row(table):
@@ -160,7 +166,7 @@ class Output:
                 return tables.as_text(table)
             return str(_snapshot(state, query).report())
         more: dict[str, Any] = {}
-        matrix = _matrix_of(_snapshot(state, query)) if _is_one_row(table) else None
+        matrix = matrix_of(_snapshot(state, query)) if _is_one_row(table) else None
         if matrix is not None and len(matrix.labels) <= _MOST_CLASSES_IN_JSON:
             more |= {"labels": matrix.labels, "matrix": matrix.to_numpy().tolist()}
         if getattr(state, "label_tally", None):
@@ -209,16 +215,8 @@ def _snapshot(state: Any, query: dict[str, Any]) -> Any:
     )
 
 
-def _matrix_of(frozen: Any) -> MatrixReads | None:
-    if isinstance(frozen, MatrixReads):
-        return frozen
-    if getattr(frozen, "threshold", None) is not None:
-        return frozen.at(frozen.threshold)  # type: ignore[no-any-return]
-    return frozen.predictions() if hasattr(frozen, "predictions") else None
-
-
 def _draw_matrix(frozen: Any, path: str) -> None:
-    matrix = _matrix_of(frozen)
+    matrix = matrix_of(frozen)
     if matrix is None:
         raise InputError("a heatmap needs one predicted class an event: --pred, or a --threshold")
     save_figure(lambda figure: matrix.plot(figure=figure), path)

@@ -7,11 +7,18 @@ from typing import Any
 import click
 
 from streamcm.cli.config import config_option
-from streamcm.cli.options import option, slice_filter, switch, take_window, window_flags
+from streamcm.cli.options import (
+    either,
+    option,
+    positive_flag,
+    slice_filter,
+    switch,
+    take_window,
+    window_flags,
+)
 from streamcm.cli.output import Output, check_not_an_input, output_flags
-from streamcm.errors import InputError
+from streamcm.cli.positive import load_with_positive
 from streamcm.monitoring.monitor import Monitor
-from streamcm.storage.states import load
 
 
 @click.command("report")
@@ -23,11 +30,12 @@ from streamcm.storage.states import load
 @option("--start", metavar="TIME", help="From this time on.")
 @option("--end", metavar="TIME", help="Up to just before this time.")
 @option("--where", metavar="COL=VALUE", multiple=True, help="Only these slices. Repeatable.")
+@positive_flag
 @output_flags
 @config_option
 def command(state: str, **given: Any) -> None:
     """Show a saved state's metrics, rolled up or cut into coarser windows."""
-    loaded = load(state)
+    loaded = load_with_positive(state, given.pop("positive"))
     own = loaded.settings.window if isinstance(loaded, Monitor) else None
     query = _take_query(given, own.tz if own else "UTC")
     output = Output(**given)
@@ -36,13 +44,13 @@ def command(state: str, **given: Any) -> None:
 
 
 def _take_query(given: dict[str, Any], usual_tz: str) -> dict[str, Any]:
+    either(given, "no_slices", "by")
+    either(given, "no_windows", "window", "every", "tz")
     where = slice_filter(given.pop("where"))
     asked = {name: given.pop(name) for name in ("by", "start", "end")}
     asked |= {"where": where, "window": take_window(given, usual_tz)}
     query = {name: value for name, value in asked.items() if value}
     for flag, name, nothing in (("no_slices", "by", ()), ("no_windows", "window", None)):
         if given.pop(flag):
-            if name in query:
-                raise InputError(f"--{flag.replace('_', '-')} contradicts --{name}")
             query[name] = nothing
     return query

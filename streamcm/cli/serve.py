@@ -11,14 +11,13 @@ import click
 
 from streamcm.cli import checks
 from streamcm.cli.config import config_option
-from streamcm.cli.live import exposition, live_page, series_flag, stop_on_signals
-from streamcm.cli.options import option
+from streamcm.cli.live import check_readable, exposition, live_page, series_flag, stop_on_signals
+from streamcm.cli.options import label_of, option, positive_flag
+from streamcm.cli.positive import load_with_positive
 from streamcm.errors import InputError
 from streamcm.integrations.server import DEFAULT_ADDRESS, Cached, Server
 from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.single_state import single_state_results
 from streamcm.storage.sql.locations import is_store
-from streamcm.storage.states import load
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,11 +29,17 @@ if TYPE_CHECKING:
     "--listen", metavar="HOST:PORT", default=DEFAULT_ADDRESS, help=f"{DEFAULT_ADDRESS} by default."
 )
 @option("--metric", "metrics", metavar="NAME", multiple=True, help="For the page. Repeatable.")
+@positive_flag
 @series_flag
 @checks.budget_flag
 @config_option
 def command(
-    state: str, listen: str, metrics: tuple[str, ...], max_series: int, false_alarm_every: float
+    state: str,
+    listen: str,
+    metrics: tuple[str, ...],
+    positive: str | None,
+    max_series: int,
+    false_alarm_every: float,
 ) -> None:
     """Serve a saved state or a store: a report at /, with /metrics and /health."""
     from streamcm.integrations.prometheus import Collector
@@ -45,10 +50,10 @@ def command(
         if is_live := is_store(state):
             from streamcm.storage.sql.store import Store
 
-            source = stack.enter_context(Store(state))
-            read, check = source.monitor, source.offsets
+            source = stack.enter_context(Store(state, positive=positive and label_of(positive)))
+            read = source.monitor
         else:
-            source = read = check = _SavedFile(state)
+            source = read = _SavedFile(state, positive)
 
         def find_incidents() -> pa.Table | None:
             if not rules:
@@ -58,9 +63,12 @@ def command(
             complete = False if is_live else None
             return found.alerts(rules, false_alarm_every=false_alarm_every, complete=complete)
 
-        # A mistyped name is told now, and not to the first viewer.
-        (incidents := Cached(find_incidents, 1.0))()
-        _check_metrics(source.monitor(last=1) if is_live else read(), metrics)
+        def check() -> None:
+            incidents()
+            check_readable(read(), metrics)
+
+        incidents = Cached(find_incidents, 1.0)
+        check()  # a mistyped name is told now, and not to the first viewer
         collector = Collector(source, incidents=incidents, max_series=max_series)
         stop = stack.enter_context(stop_on_signals())
         server = Server(
@@ -74,23 +82,16 @@ def command(
             pass
 
 
-def _check_metrics(state: Any, metrics: tuple[str, ...]) -> None:
-    if metrics and isinstance(state, Monitor):
-        state.results(metrics, by=[], window=None)
-    elif metrics:
-        single_state_results(state, metrics, per_class=False)
-
-
 class _SavedFile:
     """Gives the state that the file holds now."""
 
-    def __init__(self, path: str) -> None:
-        self._path, self._lock = path, threading.Lock()
+    def __init__(self, path: str, positive: str | None) -> None:
+        self._path, self._positive, self._lock = path, positive, threading.Lock()
         self._version: tuple[int, ...] = ()
 
     def __call__(self) -> Any:
         with self._lock:
             status = os.stat(self._path)
             if (version := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._version:
-                self._state, self._version = load(self._path), version
+                self._state, self._version = load_with_positive(self._path, self._positive), version
             return self._state

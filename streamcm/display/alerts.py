@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 def alerts_text(incidents: pa.Table) -> str:
     """A count, and then each incident with its reason."""
+    idle = unjudged_text(incidents)
     if not len(incidents):
-        return "No alerts."
+        return idle or "No alerts."
     records = alert_records(incidents)
     firing = sum(record["resolved_at"] is None for record in records)
     lines = [f"{counted(len(records), 'alert')}, {firing:,} still firing"]
@@ -27,7 +28,18 @@ def alerts_text(incidents: pa.Table) -> str:
         lines += ["", f"{record['alert']}: {state}", f"  {record['message']}"]
         if record["why"]:
             lines.append(f"  why: {record['why']}")
-    return "\n".join(map(visible, lines))
+    return "\n".join(map(visible, [*lines, "", idle] if idle else lines))
+
+
+def unjudged_text(incidents: pa.Table) -> str | None:
+    """A rule that has had no window to judge is silent, which must not pass for good news."""
+    titles = json.loads((incidents.schema.metadata or {}).get(b"unjudged", "[]"))
+    if not titles:
+        return None
+    return visible(
+        f"Nothing has fired for {', '.join(map(repr, titles))}, as no window has been judged yet: "
+        "a window must be over, have its labels and come after the baseline."
+    )
 
 
 def alert_records(incidents: pa.Table) -> list[dict[str, Any]]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.display.text import (
     amount_text,
     clipped,
@@ -15,10 +16,12 @@ from streamcm.display.text import (
     visible,
 )
 
-if TYPE_CHECKING:
-    from streamcm.accumulators.matrix_reads import MatrixReads
-
 LONGEST_NAME = 40
+_JOIN_TALLY = {
+    "defaulted": "The default label stands in for the truth of {}.",
+    "expired": "The ids of {} passed the horizon.",
+    "expired_unlabelled": "Of those, {} never had a label.",
+}
 
 
 class Listing(NamedTuple):
@@ -28,6 +31,15 @@ class Listing(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     names: int = 1
+
+
+def matrix_of(frozen: Any) -> MatrixReads | None:
+    """A snapshot's matrix, if it has one predicted class an event."""
+    if isinstance(frozen, MatrixReads):
+        return frozen
+    if getattr(frozen, "threshold", None) is not None:
+        return frozen.at(frozen.threshold)  # type: ignore[no-any-return]
+    return frozen.predictions() if hasattr(frozen, "predictions") else None
 
 
 def headline(matrix: MatrixReads, frozen: MatrixReads) -> str:
@@ -81,8 +93,10 @@ def join_lines(monitor: Any) -> list[str]:
             largest = sorted(pairs, key=lambda pair: -pair[1])[:10]
             classes = (f"{clipped(value_text(c), LONGEST_NAME)}: {n:,}" for c, n in largest)
             lines.append(f"Still unlabelled, by predicted class: {', '.join(classes)}.")
-    others = [f"{n:,} {name.replace('_', ' ')}" for name, n in monitor.join_tally.items()]
-    return lines + [f"Predictions {', '.join(others)}."] * bool(others)
+    told = (
+        _JOIN_TALLY[name].format(counted(n, "prediction")) for name, n in monitor.join_tally.items()
+    )
+    return [*lines, *told]
 
 
 def left_out(frozen: MatrixReads) -> str:

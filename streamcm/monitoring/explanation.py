@@ -56,8 +56,8 @@ class Explanation:
 
 
 def explain(
-    state: Comparable,
-    other: Comparable | None = None,
+    state: Any,
+    other: Any = None,
     *,
     before: tuple[Any, Any] | None = None,
     after: tuple[Any, Any] | None = None,
@@ -75,6 +75,7 @@ def explain(
     >>> explain(old, new).summary
     "'cat' predicted as 'dog' went from 0% to 50% of events"
 
+    state, other:  each a Monitor, a matrix, a ScoreHistogram, a Store or a LateLabels.
     before, after: each a (start, end) on pane boundaries, where None leaves an end open.
     metric:        by default accuracy; without it, roc_auc or subset_accuracy.
     costs:         `{(true, predicted): cost}`, to explain the cost of an event instead.
@@ -84,6 +85,7 @@ def explain(
         raise InputError("give two states, or one monitor with before= and after=")
     if metric is not None and costs is not None:
         raise InputError("explain either a metric or costs, not both")
+    state, other = (each.monitor() if hasattr(each, "monitor") else each for each in (state, other))
     states = state, state if other is None else other
     for each in states:
         if not isinstance(each, Comparable):

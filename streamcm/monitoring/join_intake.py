@@ -93,12 +93,15 @@ class Intake:
         codes = np.full(len(values) + 1, -1, np.int32)
         truths, predicted = self._judge.outcomes.values()
         are_numbers = _are_numbers([*values, *truths, *(predicted if self._settings.pred else ())])
+        lacking: dict[int, str] = {}
         # The commonest goes first, so that a stray does not decide between text and numbers.
         for place in np.argsort(-seen, kind="stable")[: np.count_nonzero(seen)].tolist():
             value = values[place]
             try:
                 if value is None or (are_numbers and getattr(value, "says_missing", False)):
                     self.labels_left_out["missing_label"] += int(seen[place])
+                    rows = np.flatnonzero(usable & (places == place)).tolist()
+                    lacking |= dict.fromkeys(rows, Absent(f"{place_of(name)} is empty"))
                 elif truth_code(self._judge, value) == UNDECLARED:
                     self.labels_left_out["undeclared_label"] += int(seen[place])
                 else:
@@ -110,7 +113,7 @@ class Intake:
         self.labels.append(records.compress(records["code"] >= 0))
         no_id[list(bad)] = False
         self.labels_left_out.update(bad_row=len(bad), missing_id=int(no_id.sum()))
-        lacking = dict.fromkeys(
+        lacking |= dict.fromkeys(
             np.flatnonzero(no_id).tolist(), Absent(f"{place_of(join.id)} is empty")
         )
         return dict(sorted((lacking | bad).items()))

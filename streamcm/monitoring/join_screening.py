@@ -11,7 +11,7 @@ import numpy as np
 
 from streamcm.counting.arrow import to_arrow
 from streamcm.counting.columns import Column, check_lengths
-from streamcm.counting.labels import Spelling, as_label, spelling
+from streamcm.counting.labels import Spelling, as_label, listed, spelling
 from streamcm.counting.vocabulary import MISSING, UNDECLARED, Vocabulary
 from streamcm.errors import InputError, RowError, shown
 from streamcm.metrics.margins import Array
@@ -27,12 +27,13 @@ from streamcm.monitoring.rows import (
     place_of,
 )
 from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.spellings import any_spelled, as_spelling, comparable
 
 _MOST_EXPLAINED = 1000  # rows of one batch; finding a row's cause takes a pass of its own
 
 
 class Absent(str):
-    """The reason for a row that lacks its id, time or prediction: tallied, but never an error."""
+    """The reason for a row that lacks its id, time or class: tallied, but never an error."""
 
 
 def add_good_rows(
@@ -130,6 +131,18 @@ def truth_code(counts: MonitorCounts, label: object) -> int:
 def check_default(counts: MonitorCounts, label: object) -> None:
     if label is not None and truth_code(counts, label) == UNDECLARED:
         raise InputError(f"default_label={shown(label)} is not among labels=")
+
+
+def check_default_kind(label: object, predictions: Column, untyped: bool) -> None:
+    values = distinct_labels(predictions, untyped)[0]
+    classes = [v for v in values if v is not None and not getattr(v, "says_missing", False)]
+    both = [label, *classes]
+    default, *others = comparable(list(map(as_spelling, both)) if any_spelled(both) else both)
+    if others and all(isinstance(other, str) != isinstance(default, str) for other in others):
+        raise InputError(
+            f"default_label={shown(default)} (--default-label) is of another kind than the "
+            f"predicted classes, {listed(others, 3)}: text against numbers"
+        )
 
 
 def why_no_label(column: Column, row: int, untyped: bool) -> str:

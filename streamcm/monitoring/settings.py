@@ -13,7 +13,7 @@ from streamcm.accumulators.class_rules import ClassRules
 from streamcm.counting.durations import describe, microseconds
 from streamcm.counting.timestamps import TimeReader
 from streamcm.errors import InputError, shown
-from streamcm.monitoring.spellings import comparable
+from streamcm.monitoring.spellings import Named, as_spelling, comparable
 from streamcm.monitoring.windows import Tumbling, Window
 
 MAX_SLICES = 50_000
@@ -118,6 +118,17 @@ class Settings:
         keywords = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "rules"}
         classes = self.rules.as_settings()
         return keywords | {name: classes[name] for name in ("positive", "labels", "ignore")}
+
+    def with_positive(self, positive: Any) -> Settings:
+        """No count of predicted classes depends on which is positive, so a reader may choose."""
+        if positive is None or comparable(positive) == comparable(self.rules.positive):
+            return self
+        if self.score is not None:
+            raise InputError("scores keep the positive class that they were counted with")
+        if self.rules.labels is not None:
+            place = Named(self.rules.labels).place(as_spelling(positive))
+            positive = positive if place is None else self.rules.labels[place]
+        return self.checked(**self.as_keywords() | {"positive": positive})
 
     def check_mergeable(self, other: Settings) -> None:
         if self != other:

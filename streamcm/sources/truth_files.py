@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from streamcm.counting.time_days import LOOK_LIKE_DAYS, day_number_signs, days_or_seconds
 from streamcm.errors import InputError, shown
 from streamcm.monitoring.join_screening import Absent
 from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.rows import place_of
 from streamcm.sources.files import Batch, plan
 from streamcm.sources.locations import Source
 from streamcm.storage.sql.store import Partition, Store
@@ -51,23 +53,41 @@ def evaluate_joined(
                 _add(part, batch, is_label, skip)
                 if batch.rows and is_label not in examples:
                     examples[is_label] = batch.columns[keywords["id"]][0].as_py()
+                    if not is_label:
+                        _check_not_day_numbers(store, batch)
                 if part.unsaved >= _ROWS_A_SAVE:
                     part.save({}, labels_caught_up=False)
                 if progress is not None:
                     progress(batch.progress, total)
         part.save({})
-        if len(examples) == 2 and not store.label_status().tally["counted"]:
-            _check_spelled_alike(examples[False], examples[True])
+        tally = store.label_status().tally
+        is_unmet = tally.keys() & {"waiting", "expired"} and "conflict" not in tally
+        if len(examples) == 2 and is_unmet and not tally["counted"]:
+            raise _never_met(examples[False], examples[True])
         return store.monitor()
 
 
-def _check_spelled_alike(*ids: Any) -> None:
-    """pandas writes 7 as 7.0 once a column has a gap, and then no id meets its like."""
-    if sum(isinstance(id, str) and bool(re.fullmatch(r"\d+[.,]0+", id)) for id in ids) == 1:
-        raise InputError(
-            f"no label meets a prediction: the predictions' ids are like {shown(ids[0])} and the "
-            f"labels' like {shown(ids[1])}. Ids keep their spelling, so save both without decimals"
-        )
+def _never_met(*ids: Any) -> InputError:
+    # pandas writes 7 as 7.0 once a column has a gap, and then no id meets its like.
+    decimals = sum(isinstance(id, str) and bool(re.fullmatch(r"\d+[.,]0+", id)) for id in ids)
+    return InputError(
+        f"no label meets a prediction: the predictions' ids are like {shown(ids[0])} and the "
+        f"labels' like {shown(ids[1])}. Ids keep their spelling"
+        + (", so save both without decimals" if decimals == 1 else "")
+    )
+
+
+def _check_not_day_numbers(store: Store, batch: Batch) -> None:
+    settings, join = store.settings, store.join
+    if join is None or settings.time_format or not (name := join.time_column(settings)):
+        return
+    try:
+        times = settings.time_reader.many(batch.columns[name], check_range=False)
+    except InputError:  # the join says which row is at fault
+        return
+    pane = settings.window.nominal_pane if settings.window else join.patience or 0
+    if LOOK_LIKE_DAYS in day_number_signs(batch.columns[name], times, pane):
+        raise days_or_seconds(place_of(name))
 
 
 def _add(part: Partition, batch: Batch, is_label: bool, skip: bool) -> None:

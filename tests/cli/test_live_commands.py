@@ -103,6 +103,23 @@ def test_a_store_is_served_with_its_alerts_and_left_unchanged(start, tmp_path):
     assert (tmp_path / "s.db").read_bytes() == before
 
 
+def test_health_fails_on_a_stray_class_until_a_positive_is_given(start, broker, tmp_path):
+    topic = broker.topic()
+    broker.send(topic, hours([2], 0))
+    (tmp_path / "c.toml").write_text(FLOOR.replace("accuracy", "recall"))
+    counting = [f"--{name}={value}" for name, value in SETTINGS.items()]
+    source = ["--brokers", broker.address, "--topic", topic, "--state", "s.db"]
+    consuming = start("consume", *source, *counting, "--save-every=0.1", "--config=c.toml")
+    wait_until(lambda: consuming.get("/health")[0] == 200)
+    serving = start("serve", "s.db", "--metric=recall")
+    assert serving.get("/health")[0] == 200
+    broker.send(topic, [hours([2], 0)[0] | {"label": "unknown"}])
+    wait_until(lambda: consuming.get("/health")[0] == serving.get("/health")[0] == 503)
+    assert "unknown" in consuming.get("/health")[1]
+    mended = start("serve", "s.db", "--metric=recall", "--config=c.toml", "--positive=1")
+    assert mended.get("/health")[0] == mended.get("/")[0] == 200
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -81,6 +81,23 @@ def test_an_alert_leads_to_its_slice_window_and_confused_pair(opened):
     page.wait_for_selector("#matrix h2 :text('all slices, 2026-03-07')", timeout=5000)
 
 
+def test_the_page_opens_on_a_firing_metric_and_names_idle_rules(opened):
+    monitor = failing_shop()
+    incidents = monitor.alerts([Drop("accuracy"), Drop("mcc", baseline=60)])
+    page = opened(monitor, metrics=["mcc", "accuracy"], incidents=incidents)
+    assert texts(page, "#time h2")[0].startswith("accuracy over time")
+    assert "'drop mcc', as no window has been judged yet" in texts(page, "#alerts")[0]
+
+
+def test_the_page_says_how_many_hold_the_default(opened, tmp_path):
+    default = {"time": "ts", "default_label": 0, "default_after": "1d"}
+    with LateLabels(tmp_path / "j.db", id="id", true="y", pred="p", **default) as joined:
+        days = ["2026-01-01"] * 3 + ["2026-04-01"] * 3
+        joined.add_predictions({"id": range(6), "p": [0] * 6, "ts": days})
+        joined.caught_up()
+        assert texts(opened(joined.monitor()), ".tile")[-1].startswith("hold the default3")
+
+
 def test_markup_in_labels_and_slices_stays_text(opened):
     monitor = failing_shop(MARKUP, MARKUP[:2], "<i>shop")
     page = opened(monitor, incidents=monitor.alerts(Drop("accuracy")))

@@ -299,7 +299,7 @@ def test_a_monitor_with_little_or_nothing_has_no_incidents(rng):
     full = alerts(monitored(rng, errors_with(1, 2), 3), EVERY_RULE)
     empty = alerts(daily(), EVERY_RULE)
     assert (len(full), len(empty), full.column_names) == (0, 0, empty.column_names)
-    assert alerts_text(empty) == "No alerts."
+    assert "no window has been judged yet" in alerts_text(empty)
     assert not len(notices(empty).table)
 
 

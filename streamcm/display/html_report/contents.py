@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.accumulators.base import State
-from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.display import summary
+from streamcm.display.alerts import unjudged_text
 from streamcm.display.html_report import details
 from streamcm.display.html_report.grids import LEVEL
 from streamcm.display.html_report.monitors import monitor_contents
@@ -54,7 +54,7 @@ def contents(
         "labels": short_names(data["labels"], _LONGEST_NAME),
         "slices": _slice_names(data["slices"]),
         "directions": {name: int(goodness(name, np.ones(1))[0]) for name in data["metrics"]},
-        "alerts": None if incidents is None else counts,
+        "alerts": None if incidents is None else counts | {"unjudged": unjudged_text(incidents)},
         "tallies": _tallies(state),
         "level": LEVEL,
         "built": round(time.time() * 1000),
@@ -78,10 +78,8 @@ def _single_state_contents(state: Any, metrics: Sequence[str] | None) -> dict[st
         "n": [[frozen.n]],
         "values": {name: details.plain(np.array([[value]])) for name, value in values.items()},
     }
-    matrix = frozen.predictions() if hasattr(frozen, "predictions") else frozen
-    if getattr(frozen, "threshold", None) is not None and not isinstance(frozen, MatrixReads):
-        matrix = frozen.at(frozen.threshold)
-    if isinstance(matrix, MatrixReads) and frozen.n:
+    matrix = summary.matrix_of(frozen)
+    if matrix is not None and frozen.n:
         labels, cells = matrix._cells()
         grid["matrices"] = [details.matrices(cells.as_one_group(), len(labels))]
     if extras := details.curves_or_labels(frozen):
@@ -93,7 +91,8 @@ def _single_state_contents(state: Any, metrics: Sequence[str] | None) -> dict[st
         facts.append(f"threshold {frozen.threshold:g}")
     if getattr(state, "window", None) is not None:
         facts.append(repr(state.window))
-    whole = {"metrics": names, "labels": matrix.labels, "grids": {"total": grid}, "facts": facts}
+    classes = (frozen if matrix is None else matrix).labels
+    whole = {"metrics": names, "labels": classes, "grids": {"total": grid}, "facts": facts}
     return whole | {
         "by": [],
         "slices": [],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from streamcm.monitoring.alerts.watch import Finding, Watch
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.results import named_table
 from streamcm.monitoring.settings import column_names
+from streamcm.monitoring.view import time_range
 
 _JUDGES: dict[str, Callable[[Watch, Any], Iterator[Finding]]] = {
     "drop": quality.drops,
@@ -39,6 +41,8 @@ def alerts(
     where: Mapping[str, Any] | None = None,
     complete: bool | None = None,
     now: Any = None,
+    start: Any = None,
+    end: Any = None,
 ) -> pa.Table:
     """A row for each incident, in order of time.
 
@@ -47,6 +51,7 @@ def alerts(
     complete:          whether the newest window is over; by default, once it is nearly as full
                        as those before it. False suits a live stream.
     now:               windows that end by this time are over, even if no events came.
+    start, end:        only the incidents that were open in this range, as they stood at its end.
     """
     listed = checked_rules(rules)
     if not is_number(false_alarm_every) or not 1 <= false_alarm_every <= 1e12:
@@ -54,9 +59,22 @@ def alerts(
     columns = monitor.settings.by if by is None else column_names(by, "by")
     budget = 1 / false_alarm_every / max(len(listed), 1)
     watch = Watch(monitor, columns, where, budget, complete, now)
-    found = [(each, rule) for rule in listed for each in _JUDGES[rule.kind](watch, rule)]
+    first, last = time_range(monitor._counts, start, end, monitor.settings.window)
+    until = math.inf if last is None else int(watch.window.panes([last])[0][0])
+    found, idle = [], []
+    for rule in listed:
+        watch.judged.clear()
+        for each in _JUDGES[rule.kind](watch, rule):
+            if each.resolved is not None and each.resolved >= until:
+                each = each._replace(resolved=None)
+            is_past = first is not None and each.resolved is not None and each.resolved <= first
+            if each.fired < until and not is_past:
+                found.append((each, rule))
+        if not any(at < until for at in watch.judged):
+            idle.append(rule.title)
     found.sort(key=lambda pair: (pair[0].fired, pair[0].slice))
-    return _table(watch, [each for each, _ in found], [rule.title for _, rule in found])
+    table = _table(watch, [each for each, _ in found], [rule.title for _, rule in found])
+    return table.replace_schema_metadata({"unjudged": json.dumps(idle)}) if idle else table
 
 
 def _table(watch: Watch, found: list[Finding], titles: list[str]) -> pa.Table:

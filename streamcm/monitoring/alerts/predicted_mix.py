@@ -14,7 +14,7 @@ from streamcm.metrics.margins import Array, ratio
 from streamcm.monitoring.alerts.baselines import Baseline, baselines_of
 from streamcm.monitoring.alerts.history import History, ranks_in, spelled_key
 from streamcm.monitoring.alerts.measuring import Observed
-from streamcm.monitoring.alerts.rules import MixShift
+from streamcm.monitoring.alerts.rules import MixShift, check_min_change
 from streamcm.monitoring.alerts.watch import Finding, Watch
 
 _CLASSES_WATCHED = 8  # a slice's most predicted ones; the rest are watched together
@@ -26,6 +26,7 @@ def mix_shifts(watch: Watch, rule: MixShift) -> Iterator[Finding]:
     """One incident a slice, for as long as any of its classes is off."""
     history, saved = watch.history, watch.saved(rule.baseline)
     history.reading.as_matrix("MixShift")
+    check_min_change(rule.min_change, "a class's share")
     usable, sound = np.flatnonzero(watch.is_closed), np.ones(len(saved or ()), bool)
     found = [
         finding

@@ -13,7 +13,7 @@ from streamcm.monitoring.alerts.calibration import Calibration
 from streamcm.monitoring.alerts.comparison import Comparison, Side
 from streamcm.monitoring.alerts.history import History, ranks_in
 from streamcm.monitoring.alerts.measuring import Observed, Scale, observed, scale_of
-from streamcm.monitoring.alerts.rules import USUAL_BASELINE, Ceiling, Drop, Floor
+from streamcm.monitoring.alerts.rules import USUAL_BASELINE, Ceiling, Drop, Floor, check_min_change
 from streamcm.monitoring.alerts.watch import Alarm, Finding, Watch
 
 _EVENTS_TO_CALIBRATE = 100
@@ -22,6 +22,8 @@ _EVENTS_TO_CALIBRATE = 100
 def drops(watch: Watch, rule: Drop) -> Iterator[Finding]:
     history, count = watch.history, watch.history.slice_count
     scale = scale_of(history.reading, rule.metric)
+    if scale.is_bounded:
+        check_min_change(rule.min_change, rule.metric, scale.lowest)
     raw = observed(history, scale)
     usable = np.flatnonzero(watch.is_final & (raw.trials > 0))
     saved = watch.saved(rule.baseline)

@@ -127,6 +127,14 @@ def checked_rules(rules: Any) -> list[Rule]:
     return listed
 
 
+def check_min_change(change: float, subject: str, lowest: float = 0.0) -> None:
+    if change >= 1 - lowest:
+        raise InputError(
+            f"{subject} is from {lowest:g} to 1, so min_change={change:g} could never fire; "
+            "5 points are 0.05"
+        )
+
+
 def is_number(value: Any) -> bool:
     return (
         isinstance(value, Real)
@@ -151,7 +159,13 @@ def _rule_of(table: Any, load: Callable[[str], Any] | None) -> Rule:
         if each.default is MISSING and each.name not in given:
             raise InputError(f"{kind.kind} needs {each.name}")
     if load is not None and isinstance(given.get("baseline"), str):
-        given["baseline"] = load(given["baseline"])
+        try:
+            given["baseline"] = load(given["baseline"])
+        except FileNotFoundError:
+            raise InputError(
+                "a baseline is a number of windows, as in baseline = 14, or a saved state, and "
+                f"there is no file {shown(given['baseline'], 300)}"
+            ) from None
     rule: Rule = kind(**given)
     return rule
 

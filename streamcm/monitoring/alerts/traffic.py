@@ -51,6 +51,7 @@ def silences(watch: Watch, rule: Silence) -> Iterator[Finding]:
     numbers = number(watch.starts[rows])
     kept_from = -((origin - watch.horizon) // length)
     judged = range(max(int(numbers.min()), kept_from), 0)
+    watch.judged += map(start, judged[:1])
     series = history.slices[rows], numbers, history.events[rows]
     for gap in surprising_gaps(*series, judged, watch.budgets[rows], rule.windows):
         empty = gap.fired - max(int(numbers[gap.after]) + 1, judged.start) + 1

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcm.errors import InputError
+from streamcm.errors import InputError, shown
 from streamcm.metrics.evidence import Reference, episodes
 from streamcm.metrics.evidence_variation import Shares, learned_variation
 from streamcm.metrics.margins import Array
@@ -76,6 +76,9 @@ class Watch:
         self.is_joined = status is not None
         self.final_before: int | None = None if status is None else status.final_before
         history = self.history = History.of(monitor, self.window, by, where)
+        if where and not len(history) and monitor._counts.events:
+            raise InputError(f"no slice matches where={shown(where, 200)}, so no rule could fire")
+        self.judged: list[int] = []  # the first window of each test that has been made
         self.closed_before = closed_before(history, self.window, complete, now)
         self.starts, self.ends = history.starts[history.windows], history.ends[history.windows]
         self.is_closed = (history.windows > 0) & (self.ends <= self.closed_before)
@@ -142,6 +145,7 @@ class Watch:
         # With no baseline's windows to show how windows vary, the first ones judged must.
         first = shares.at(first_windows(history, rows, USUAL_BASELINE).rows)
         rows = rows[self.starts[rows] >= self.horizon]
+        self.judged += [int(self.starts[rows].min())] if len(rows) else []
         judged, count = shares.at(rows), history.slice_count
         lessons, known_after = taught or (first, first.times)
         variation = learned_variation(lessons, known_after, judged, count, healthy=bool(taught))

@@ -113,6 +113,8 @@ def consume(
             if (opened := _patiently(open_state, timeout, stop, secrets)) is None:
                 return None
             store, settings["group.id"] = opened[0], group or opened[1]
+            if truth_time is not None and not store.label_status().tally["received"]:
+                feeds[-1].required = truth_time
             headers = {HEADERS} if format == "avro" else set()  # one may name the schema
             readers = [
                 stack.enter_context(closing(Reader(settings, feed.topic, feed.of_record | headers)))
@@ -129,9 +131,11 @@ def consume(
         if secrets.hidden(error) != str(error):
             raise InputError(secrets.hidden(error)) from None
         raise
-    complaints = [feed.complaint for feed in feeds if feed.complaint]
-    if until_end and complaints and not store.monitor().tally["counted"]:
-        raise InputError(complaints[0])
+    for feed in feeds:
+        if until_end and feed.complaint:  # defaults count predictions, but never labels
+            tally = store.label_status().tally if feed.is_label else store.monitor().tally
+            if not tally["counted"]:
+                raise InputError(feed.complaint)
     return store
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from streamcm.errors import shown
+from streamcm.errors import InputError, shown
 from streamcm.sources.kafka.client import log
 from streamcm.sources.kafka.decoded import Decoder, Fields
 from streamcm.sources.kafka.records import COLUMNS, Records
@@ -25,6 +25,8 @@ class Feed:
         self._decode = decoder(replace(fields, names=in_value, **kinds))
         self.messages = self.rejected = self.rows_taken = 0
         self.first_reason: str | None = None
+        self.required: str | None = None  # a column that the first usable batch must have
+        self._unseen = set(fields.names)
 
     def add(self, part: Partition, records: Records) -> None:
         def keep(number: int, reason: str, rows: int, tallied: bool = False) -> None:
@@ -36,12 +38,12 @@ class Feed:
 
         refused: set[int] = set()
         add = part.add_labels if self.is_label else part.add
-        unseen, taken = set(self._fields.names), 0
+        taken = 0
         for rows in self._decode(records, keep):
             columns = rows.columns | {
                 n: records.column(n).take(rows.messages) for n in self.of_record
             }
-            unseen -= {name for name, c in columns.items() if c.null_count < len(c)}
+            self._unseen -= {name for name, c in columns.items() if c.null_count < len(c)}
             bad = add(columns, self._fields.spelled)
             taken += len(rows.messages) - len(bad)
             reasons: dict[int, list[str]] = {}
@@ -49,7 +51,13 @@ class Feed:
                 reasons.setdefault(int(rows.messages[row]), []).append(reason)
             for number, causes in reasons.items():
                 keep(number, causes[0], len(causes), tallied=True)
-        self._warn(records, taken, sorted(unseen), bool(refused))
+        if taken and self.required in self._unseen:
+            raise InputError(
+                f"no label in {shown(self.topic)} has {shown(self.required)}; the first begins "
+                f"{shown(records.values[0], _FIRST_BYTES)}. No label was saved: correct "
+                "--truth-time, and start a new state"
+            )
+        self._warn(records, taken, bool(refused))
         self.messages += len(records)
         self.rejected += len(refused)
         self.rows_taken += taken
@@ -64,17 +72,21 @@ class Feed:
             "--input-format and the columns' names; `streamcm rejected` lists the messages"
         )
 
-    def _warn(self, records: Records, taken: int, unseen: list[str], refused: bool) -> None:
+    @property
+    def absence(self) -> str | None:
+        """A mistyped name is null in every message, which alone would pass for a missing value."""
+        if not 0 < len(self._unseen) < len(self._fields.names):
+            return None
+        names = " or ".join(map(shown, sorted(self._unseen)))
+        return f"no message in {shown(self.topic)} has had {names} so far"
+
+    def _warn(self, records: Records, taken: int, refused: bool) -> None:
         if refused and not self.rejected:
             what = "a message" if taken or self.rows_taken else "nothing parses so far: a message"
             log.warning(
                 "%s in %s cannot be counted (%s). `streamcm rejected` lists all such",
                 *(what, shown(self.topic), self.first_reason),
             )
-        # A mistyped name is null in every message, which alone would pass for a missing value.
-        if not self.messages and unseen and len(unseen) < len(self._fields.names):
-            log.warning(
-                "no message in %s has had %s so far; the first begins %s",
-                *(shown(self.topic), " or ".join(map(shown, unseen))),
-                shown(records.values[0], _FIRST_BYTES),
-            )
+        if not self.messages and self.absence:
+            first = shown(records.values[0], _FIRST_BYTES)
+            log.warning("%s; the first begins %s", self.absence, first)

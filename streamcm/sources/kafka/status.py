@@ -21,6 +21,7 @@ class Status:
     messages: int  # read by this worker, counting again those that it had to read again
     rejected: int
     trouble: str | None  # what it is waiting out, such as a broker that does not answer
+    warnings: tuple[str, ...] = ()  # about columns that no message of this run has had
 
 
 class Troubles:

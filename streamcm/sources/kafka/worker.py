@@ -229,4 +229,5 @@ class Worker:
             messages=messages,
             rejected=sum(feed.rejected for _, feed in self._streams),
             trouble=self._troubles.oldest,
+            warnings=tuple(feed.absence for _, feed in self._streams if feed.absence),
         )

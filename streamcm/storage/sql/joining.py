@@ -17,7 +17,7 @@ from streamcm.monitoring.join_events import count_events
 from streamcm.monitoring.join_intake import Intake
 from streamcm.monitoring.join_records import UNDATED, record_type
 from streamcm.monitoring.join_rules import NO_TRUTH, Outcome, Rules
-from streamcm.monitoring.join_screening import check_default
+from streamcm.monitoring.join_screening import check_default, check_default_kind
 from streamcm.monitoring.join_settings import JoinSettings
 from streamcm.monitoring.rows import COLUMN, ROW, SLICE
 from streamcm.monitoring.settings import Settings
@@ -44,6 +44,10 @@ class JoiningPartition(Partition):
     def add(self, batch: Any, untyped: Collection[str] = ()) -> dict[int, str]:
         self._check_alive()
         columns = batch_columns(batch, self._join.prediction_columns(self._settings), ())
+        pred, default = self._settings.pred, self._join.default_label
+        is_first = not (self._terms.values(COLUMN) or self._intake.predicted.values)
+        if is_first and pred and default is not None and self._settings.rules.labels is None:
+            check_default_kind(default, columns[pred], pred in untyped)
         self.unsaved += (size := check_lengths(columns))
         return self._intake.add_predictions(columns, untyped) if size else {}
 

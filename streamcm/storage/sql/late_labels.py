@@ -65,6 +65,10 @@ class LateLabels:
         """As `Monitor.results`."""
         return self.monitor().results(metrics, **query)
 
+    def alerts(self, rules: Any, **options: Any) -> pa.Table:
+        """As `Monitor.alerts`."""
+        return self.monitor().alerts(rules, **options)
+
     def snapshot(self, *span: Any, **query: Any) -> Any:
         """As `Monitor.snapshot`."""
         return self.monitor().snapshot(*span, **query)

@@ -48,6 +48,7 @@ class Store:
 
     The keywords are `Monitor`'s, and those below to join late labels. Without any, the store
     must exist and keeps its settings, and nothing is written until `claim` or `shared`.
+    A store of predicted classes that was made without `positive` takes one for this opening.
 
     id:            the column by which labels meet their predictions.
     truth_time:    the labels' time. The greatest wins; without it, the latest in the log.
@@ -64,11 +65,11 @@ class Store:
         self, location: str | os.PathLike[str], *, durable: bool = True, **keywords: Any
     ) -> None:
         keywords = {name: value for name, value in keywords.items() if value is not None}
-        wanted = _checked(keywords) if keywords.keys() - set(_PER_RUN) else None
+        wanted = _checked(keywords) if keywords.keys() - {*_PER_RUN, "positive"} else None
         self._database = open_database(location, durable=durable)
         self.name = self._database.name  # free of credentials
         try:
-            self._open(wanted, {name: keywords[name] for name in _PER_RUN if name in keywords})
+            self._open(wanted, keywords)
         except BaseException:
             self.close()
             raise
@@ -167,7 +168,7 @@ class Store:
         return f"<Store {self.name}>"
 
     def _open(
-        self, wanted: tuple[Settings, JoinSettings | None] | None, per_run: dict[str, Any]
+        self, wanted: tuple[Settings, JoinSettings | None] | None, keywords: dict[str, Any]
     ) -> None:
         saved = self._database.read(self._saved_settings) if self._database.exists() else None
         if saved is None:
@@ -176,6 +177,9 @@ class Store:
             with self._database.writing() as connection:
                 self._database.lock_store(connection)
                 saved = self._saved_settings(connection) or _create(connection, *wanted)
+        if wanted is None or saved[0].rules.positive is None:
+            saved = saved[0].with_positive(keywords.get("positive")), saved[1]
+        per_run = {name: keywords[name] for name in _PER_RUN if name in keywords}
         if wanted is not None:
             self._check_alike(saved, wanted)
         checked = Settings.checked(**saved[0].as_keywords() | per_run)

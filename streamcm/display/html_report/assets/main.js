@@ -1,5 +1,8 @@
 function render() {
-  if (!data.metrics.includes(choice.metric)) choice.metric = data.metrics[0];
+  if (!data.metrics.includes(choice.metric)) {
+    const firing = data.alerts?.listed.find((each) => each.to === null && data.metrics.includes(each.metric));
+    choice.metric = firing?.metric ?? data.metrics[0];
+  }
   if (!data.grids.totalByTime?.axis.starts.length) choice.instant = null;
   const focused = document.activeElement.dataset.pick;
   const scrolls = [...document.querySelectorAll(".body")].map((body) => [body, body.scrollTop]);

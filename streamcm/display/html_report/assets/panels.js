@@ -59,7 +59,13 @@ function drawTiles(slice, shown) {
   const seen = shown.n + shown.unlabelled;
   const note = !isKnown ? "more in the tally" : seen && `${percent(shown.n / seen)} coverage`;
   const aside = latest && `latest ${amountText(latest.n)}`;
-  byId("tiles").replaceChildren(...tiles, tile("div", "labelled", amountText(shown.n), note, aside));
+  tiles.push(tile("div", "labelled", amountText(shown.n), note, aside));
+  const defaulted = Object.fromEntries(data.tallies).Join?.defaulted;
+  if (defaulted) {
+    const share = `${percent(defaulted / tally.counted)} of all labelled`;
+    tiles.push(tile("div", "hold the default", amountText(defaulted), share));
+  }
+  byId("tiles").replaceChildren(...tiles);
 }
 
 function drawAlerts(slice) {
@@ -78,9 +84,10 @@ function drawAlerts(slice) {
     const change = { metric, slice: data.slices[alert.slice] ?? null, instant: alert.start };
     return picking(card, `alert ${place}`, change);
   });
-  const { all, firing } = data.alerts;
+  const { all, firing, unjudged } = data.alerts;
   const about = all ? `${amountText(firing)} firing, ${amountText(all - firing)} resolved` : "";
-  section("alerts", "Alerts", about, ...(all ? cards : [empty("No rule has fired.")]));
+  if (unjudged || !all) cards.push(empty(unjudged ?? "No rule has fired."));
+  section("alerts", "Alerts", about, ...cards);
 }
 
 function drawSlices(chosen) {
