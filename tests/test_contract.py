@@ -177,6 +177,15 @@ def test_threads_lose_no_event(kind):
     assert state.snapshot().n == state.tally["counted"] == 1800
 
 
+@pytest.fixture
+def listening():
+    """A job in the background inherits deafness to Ctrl-C."""
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, usual)
+
+
+@pytest.mark.usefixtures("listening")
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 def test_ctrl_c_leaves_whole_batches(kind):
     state, batch, once = kind.new(), kind.events(3000), kind.filled(3000)

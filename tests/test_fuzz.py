@@ -30,7 +30,6 @@ from streamcm.sources.json_layouts import read_alike
 from streamcm.storage import container
 
 SAVED = sorted((Path(__file__).parent / "fixtures" / "format1").glob("*.scm"))
-SAVED = [path for path in SAVED if path.stem != "monitor_label_sets"]  # not yet cross-checked
 NUMBERS = [0, 1, -1, 2, 7, 2**20, 2**31 - 1, 2**53, 2**61, 2**62, 2**63 - 1, -(2**63)]
 FRACTIONS = [0.0, -0.0, 0.5, 1.0, -1.0, 2.5, 5e-324, 1e-200, 1e100, 1e200, 1.7e308]
 TEXTS = ["", "a", "1", "1h", "1us", "1mo", "9999y", "UTC", "skip", "n", "true", "\0", "\ud800"]

@@ -72,6 +72,7 @@ PAST_A_LIMIT = {
         "Monitor(true='a', pred='a', by='id').update_many({'a': zeros, 'id': ids})",
         "more than 50,000 slices, and the column 'id'",
     ),
+    "declared": ("ConfusionMatrix(labels=range(10**9))", "limit of 1,000,000"),
     "label": ("ConfusionMatrix().update('x' * 10**8, 'x')", "limit of 10,000 characters"),
     "number": ("ConfusionMatrix().update(10**5000, 1)", "must fit in 64 bits"),
     "dense matrix": ("ConfusionMatrix(labels=range(100_000)).to_numpy()", "limit of 20,000"),
@@ -167,6 +168,13 @@ def test_a_full_disk_is_named_and_the_old_file_stays(flag):
     assert (done.returncode, done.stderr) == (2, "Error: old: File too large\n")
     assert Path("old").read_text() == "as it was"
     assert sorted(os.listdir()) == ["events.csv", "old"]
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_standard_output_on_a_full_disk_is_an_error(unbuffered):
+    for flags, shell in [([], '"$@" > /dev/full'), (["--by", "s"], 'ulimit -f 64; "$@" > out')]:
+        done = evaluated(*flags, shell=shell, PYTHONUNBUFFERED=unbuffered)
+        assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
 
 
 def test_output_to_a_descriptor_keeps_the_log_that_it_is_appended_to():

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from streamcm.counting.columns import is_scalar
 from streamcm.counting.labels import Label, Spelling, as_label, listed
-from streamcm.counting.vocabulary import Classes
+from streamcm.counting.vocabulary import MOST_CLASSES, Classes
 from streamcm.errors import InputError, shown
 
 
@@ -74,7 +75,8 @@ class ClassRules:
         if not self._is_binary(labels):
             raise InputError(
                 f"{metric} is about one class, and the classes are "
-                f"{listed(self.shown_labels(occurring))}: choose one with label= or positive=, "
+                f"{listed(self.shown_labels(occurring))}: choose one with label= or positive= "
+                "(--positive), "
                 f"or average over them, as in average='macro' or 'macro_{metric}'"
             )
         return 1
@@ -108,7 +110,7 @@ def _setting(value: Any, name: str) -> Label | Spelling:
 def _declared(labels: Any) -> tuple[Label | Spelling, ...]:
     if is_scalar(labels) or isinstance(labels, Set):
         raise InputError(f"labels must list the classes in order, not {shown(labels)}")
-    declared = tuple(_setting(label, "labels") for label in labels)
+    declared = tuple(_setting(label, "labels") for label in islice(labels, MOST_CLASSES + 1))
     if not declared:
         raise InputError("labels is empty; leave it out to discover classes as they arrive")
     if repeated := [label for label, times in Counter(declared).items() if times > 1]:

@@ -102,7 +102,7 @@ class LastLedger(Ledger[Store]):
         self._stale |= arrived >= room or bool(leaving and (entries.sums or self._cells.has_sums))
         if not self._stale:
             self._cells.add(Entries.joined([entries, *(part.negated() for part in leaving)]))
-        if len(self._events) > 1024:
+        if len(self._events) > max(1024, self.n // 256):  # joining copies every event
             self.contents()
 
     def contents(self) -> Entries:

@@ -184,7 +184,11 @@ def write(results: str | bytes, path: str | None) -> None:
             results = "\n".join(map(visible, results.splitlines()))
         results = f"{results}\n".encode()
     if path is None:
-        click.echo(results, nl=False)
+        # Past the buffer, which would fail again at exit. A raw write may take only a part.
+        sys.stdout.flush()
+        raw, rest = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer), memoryview(results)
+        while rest:
+            rest = rest[raw.write(rest) or 0 :]
     else:
         with replacing(path) as file:
             file.write(results)

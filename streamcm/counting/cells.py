@@ -18,7 +18,7 @@ from streamcm.metrics.margins import Array
 ALWAYS_DENSE = 1 << 14  # cells
 DENSE_BUDGET = 1 << 22
 _KEY_BITS = 62
-_CHUNK = 1 << 19
+_CHUNK = 1 << 16  # cells whose temporary arrays stay in the cache
 
 
 def worth_dense(cells: int, events: int) -> bool:

@@ -72,6 +72,9 @@ def _polars(values: Any, name: str) -> Column:
 def _pandas_extension(values: Any) -> Column:
     import pyarrow as pa
 
+    kind = getattr(values.dtype, "categories", values).dtype
+    if kind.name.startswith(("interval", "period")):  # such as the buckets of pandas.cut
+        values = values.astype("category").map(str, na_action="ignore")
     try:
         return pa.array(values)
     except (pa.ArrowException, TypeError):  # such as categories of mixed types

@@ -23,6 +23,7 @@ _WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,19}))(?:\.0*(?:[eE]\+?0+)?|
 _IMMUTABLE = (str, int, float, bytes, date, enum.Enum, np.number, np.bool_)
 _BOOLEANS = {"false": 0, "true": 1}
 _NOT_AVAILABLE = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"})
+_NOT_AVAILABLE |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # from spreadsheets
 
 
 @dataclass(frozen=True, slots=True)

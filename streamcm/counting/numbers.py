@@ -90,6 +90,8 @@ def bad_weights(weights: Array) -> Array | None:
 
 
 def bad_weight(value: Any) -> str:
+    if value is None or value != value:
+        return "the weight is missing (NaN), and must be finite and not negative"
     return f"a weight must be finite, not negative and at most {HEAVIEST:g}, not {shown(value)}"
 
 

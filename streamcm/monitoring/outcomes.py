@@ -23,6 +23,8 @@ from streamcm.monitoring.spellings import Named, as_spelling
 if TYPE_CHECKING:
     from streamcm.monitoring.matrix_reading import MatrixReading
 
+_MOST_FRACTIONS = 10_000
+
 
 class Measured(NamedTuple):
     """Rows of results: the group of each, its events and their weight, and its metrics."""
@@ -172,4 +174,17 @@ class ClassColumns:
         if label is not None:
             self._positive.place(label)  # refuses text against a number
             self.all_classes.code(label)
+            if len(values) == _MOST_FRACTIONS and all(map(_is_probability, values.values)):
+                raise InputError(
+                    f"over {_MOST_FRACTIONS:,} classes are fractions such as {shown(label)}. If "
+                    "they are scores, give them as score= (--score) with a threshold"
+                )
         return values.code(label)
+
+
+def _is_probability(value: Any) -> bool:
+    """Or else what a column of them may also hold."""
+    if not isinstance(value, Spelling):
+        return value is None
+    is_fraction = value.text.startswith(("0.", "0,", ".")) or "e-" in value.text.lower()
+    return is_fraction or value.number in (0, 1) or value.says_missing

@@ -61,6 +61,8 @@ def find_files(sources: Source | Iterable[Source], filesystem: Any = None) -> li
     """Every file that the sources name, once each, in order."""
     if isinstance(sources, str | os.PathLike):
         sources = [sources]
+    if hasattr(sources, "columns"):
+        raise InputError("evaluate reads files; give a table to Monitor(...).update_many")
     if filesystem is not None and not isinstance(filesystem, fs.FileSystem):
         filesystem = fs.PyFileSystem(fs.FSSpecHandler(filesystem))
     files: dict[object, File] = {}
@@ -173,7 +175,9 @@ def _files_under(filesystem: fs.FileSystem, entry: fs.FileInfo) -> Iterator[fs.F
         yield entry
         return
     for child in _children(filesystem, entry):
-        if not _is_bookkeeping(child):
+        # Spark writes an empty text file for an empty partition.
+        is_empty_part = child.size == 0 and re.fullmatch(r"part-.*\.(csv|json)", child.base_name)
+        if not (_is_bookkeeping(child) or is_empty_part):
             yield from _files_under(filesystem, child)
 
 
@@ -183,10 +187,10 @@ def _children(filesystem: fs.FileSystem, folder: fs.FileInfo) -> list[fs.FileInf
 
 
 def _is_bookkeeping(entry: fs.FileInfo) -> bool:
-    """Hidden files, checksums, and what Spark leaves: _SUCCESS, _metadata, _temporary/."""
+    """Hidden files, checksums, saved states, and what Spark leaves: _SUCCESS or _temporary/."""
     name = entry.base_name
     is_marker = name.startswith("_") and "=" not in name and "." not in name
-    return is_marker or name.startswith(".") or name.endswith(".crc")
+    return is_marker or name.startswith(".") or name.endswith((".crc", ".scm"))
 
 
 def _printable(name: str) -> str:

@@ -25,7 +25,7 @@ def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piec
         locate(request.columns, list(paths_of(parquet.schema_arrow)), file)
         groups, rows = parquet.metadata.num_row_groups, parquet.metadata.num_rows
     # Bytes say little about the work in a file that compresses well.
-    wanted = max(1, min(max(parts, 4 * (os.cpu_count() or 1)), rows // (4 * BATCH_ROWS)))
+    wanted = max(1, min(max(parts, 4 * (os.cpu_count() or 1)), rows // (2 * BATCH_ROWS)))
     pieces = []
     for start, stop in even_ranges(0, groups, max(1, min(wanted, groups))):
         size = file.size * (stop - start) // max(groups, 1)

@@ -16,7 +16,7 @@ from streamcm.errors import InputError
 if TYPE_CHECKING:
     from streamcm.sources.locations import File
 
-BATCH_ROWS = 1 << 17
+BATCH_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)

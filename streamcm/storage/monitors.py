@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.counting.arrow import nulls_of, numbers_of, to_arrow
+from streamcm.counting.label_sets import unpacked
 from streamcm.counting.labels import Spelling, as_label
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.counts import MonitorCounts
@@ -29,6 +30,7 @@ from streamcm.storage.cell_columns import (
     require,
 )
 from streamcm.storage.container import Contents
+from streamcm.storage.multilabel import check_consistent
 
 _INSTANT = pa.timestamp("us", "UTC")
 
@@ -96,6 +98,12 @@ def read(contents: Contents) -> Monitor:
         cells = read_entries(columns, [panes, slices, rows, places], outcomes.sum_names)
         cells = cells.mapped(*maps, *outcomes.adopt(true, predicted))
     require(not len(cells) or cells.sums.keys() >= {*outcomes.sum_names}, "a sum is absent")
+    if counts.settings.multilabel:
+        labels, triples = outcomes.values()
+        places = cells.codes[PANE].astype(np.int64) << 32 | cells.codes[SLICE]
+        groups = np.unique(places, return_inverse=True)[1]
+        sizes = unpacked(np.array(triples, np.int64)[cells.codes[COLUMN]])
+        check_consistent(groups, cells.codes[ROW], sizes, cells.events, len(labels) - 1)
     counts.add_entries(cells, int(outcomes.events_in(cells).events.sum()))
     if details["labels"] is not None:
         counts.label_status = LabelStatus.from_json(details["labels"])
