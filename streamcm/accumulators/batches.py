@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.counting.columns import Column, as_column
 from streamcm.counting.encoder import Encoder
-from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries, weight_sums
 from streamcm.counting.integer_pairs import COUNTABLE, IntegerPairs, span_of
 from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import as_label
@@ -20,6 +21,7 @@ from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
 
 MISSING_HINT = "a missing value is never a class; missing='skip' leaves such events out"
+_SHORT = 128  # rows
 _PLAIN = (int, str, np.int64)  # these equal the classes that they stand for
 
 
@@ -28,7 +30,8 @@ class Batches:
 
     def __init__(self, counts: MatrixCounts) -> None:
         self._counts = counts
-        self._encoders = Encoder(self.true_code), Encoder(self.predicted_code)
+        encoder = Encoder(self.predicted_code)
+        self._encoders = Encoder(self.true_code) if counts.ignored else encoder, encoder
         # Any pair that fits these counters is acceptable, so it needs no other check.
         self.pairs: IntegerPairs | None = None
         self._integers_seen = 0
@@ -64,6 +67,21 @@ class Batches:
             for encoder in self._encoders:
                 encoder.forget()
 
+    def short_lists(self, y_true: Any, y_pred: Any) -> tuple[list[Any], list[Any]] | None:
+        """A batch as Python values, if those would cost less than setting up its columns."""
+        kind = type(y_true)
+        if kind is not type(y_pred) or kind not in (list, np.ndarray):
+            return None
+        if kind is list:
+            return (y_true, y_pred) if len(y_true) <= _SHORT >= len(y_pred) else None
+        has_window = self._counts.ledger.window is not None
+        for column in y_true, y_pred:
+            if column.ndim != 1 or len(column) > _SHORT:
+                return None
+            if column.dtype.kind not in ("OUbiu" if has_window else "OU"):
+                return None
+        return y_true.tolist(), y_pred.tolist()
+
     def add(self, y_true: Any, y_pred: Any, w: Any, t: Any) -> None:
         if is_tensor(y_true) or is_tensor(y_pred):
             y_true, y_pred, w, t = flattened(y_true=y_true, y_pred=y_pred, w=w, t=t)
@@ -72,15 +90,32 @@ class Batches:
         columns = {"y_true": as_column(y_true, "y_true"), "y_pred": as_column(y_pred, "y_pred")}
         true, predicted = columns.values()
         weights = weights_of(w, columns)
-        if len(true) and not (
-            weights is None and t is None and self._add_integers(true, predicted)
-        ):
-            self._add_any(true, predicted, weights, t)
+        true, predicted = _packed(true), _packed(predicted)
+        if len(true) and not (t is None and self._add_integers(true, predicted, weights)):
+            self._add_any(true, predicted, weight_sums(weights), t)
+
+    def accuracy(self) -> float | None:
+        """Where every event counts once, accuracy needs no pair sorted into its classes."""
+        ledger, pairs = self._counts.ledger, self.pairs
+        if ledger.window is not None or ledger.cells.weighted:
+            return None
+        hits, events = ledger.cells.hits(), ledger.n
+        if pairs is not None:
+            if not pairs.is_plain or self._counts.ignored:
+                return None
+            hits, events = hits + int(pairs.block.trace()), events + pairs.events
+        return hits / events if events else None
 
     def settle(self) -> None:
         """Sort the pairs that were counted by value into their classes."""
         pairs, counts = self.pairs, self._counts
         self.pairs = None
+        if pairs is not None and pairs.weighted is not None:
+            filled = np.nonzero(pairs.weighted[..., 0])
+            repeats, weights, squares = pairs.weighted[filled].T
+            sums = {WEIGHT: weights, SQUARED_WEIGHT: squares}
+            true, predicted = (places + pairs.low for places in filled)
+            self._add_any(true, predicted, sums, None, repeats.astype(np.int64))
         if pairs is None or not pairs.events:
             return
         block = pairs.block
@@ -104,21 +139,25 @@ class Batches:
         if pairs is None:
             return False
         try:
-            self._add_any(pairs.true, pairs.predicted, None, None, pairs.counts)
+            self._add_any(pairs.true, pairs.predicted, {}, None, pairs.counts)
         except RowError:
             return False  # the host finds the position
         return True
 
-    @uninterrupted
-    def _add_integers(self, true: Column, predicted: Column) -> bool:
-        counts = self._counts
-        if counts.ledger.window is not None or counts.ledger.cells.keeps_totals_for(len(true)):
-            return False
-        if not all(isinstance(c, np.ndarray) and c.dtype in COUNTABLE for c in (true, predicted)):
-            return False
-        if self.pairs is not None and self.pairs.add(true, predicted):
+    def _add_integers(self, true: Column, predicted: Column, weights: Array | None) -> bool:
+        for column in true, predicted:
+            if not isinstance(column, np.ndarray) or column.dtype not in COUNTABLE:
+                return False
+        if self.pairs is not None and self.pairs.add(true, predicted, weights):
             return True
-        values = counts.classes.values
+        ledger = self._counts.ledger
+        if ledger.window is not None or ledger.cells.keeps_totals_for(len(true)):
+            return False
+        return self._add_to_wider_pairs(true, predicted, weights)
+
+    @uninterrupted
+    def _add_to_wider_pairs(self, true: Array, predicted: Array, weights: Array | None) -> bool:
+        counts, values = self._counts, self._counts.classes.values
         if (values and isinstance(values[0], str)) or len(values) > MOST_CLASSES // 2:
             return False
         self._integers_seen += len(true)
@@ -133,7 +172,9 @@ class Batches:
             checked = counts.rules.labels is None or all(
                 map(counts.rules.allows, range(low, high + 1))
             )
-            if not pairs.add(true, predicted):
+            if weights is not None and not checked:
+                return False
+            if not pairs.add(true, predicted, weights):
                 continue
             if not checked and not self._all_declared(pairs):
                 return False
@@ -156,7 +197,7 @@ class Batches:
         self,
         true: Column,
         predicted: Column,
-        weights: Array | None,
+        sums: dict[str, Array],
         t: Any,
         repeats: Array | None = None,
     ) -> None:
@@ -166,7 +207,7 @@ class Batches:
             lowest = self._encode(true, predicted, codes)
             left_out = self._left_out(codes, repeats) if lowest < 0 else {}
             counts.reserve()
-            counts.ledger.add_events(Entries(codes, repeats, weight_sums(weights)), t)
+            counts.ledger.add_events(Entries(codes, repeats, sums), t)
         except BaseException:
             counts.classes.truncate(known)
             for encoder in self._encoders:
@@ -194,3 +235,16 @@ class Batches:
         if repeats is not None:
             ignored, missing = ignored * repeats, missing * repeats
         return {"ignored": int(ignored.sum()), "missing": int(missing.sum())}
+
+
+def _packed(column: Column) -> Column:
+    """A list of integers as an array, in a fraction of the time that NumPy takes."""
+    if type(column) is not list or not column or type(column[0]) is not int:
+        return column
+    try:
+        try:
+            return np.frombuffer(bytearray(column), np.uint8)
+        except ValueError:
+            return np.frombuffer(struct.pack(f"{len(column)}q", *column), np.int64)
+    except (TypeError, struct.error):
+        return column

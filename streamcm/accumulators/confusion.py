@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,17 @@ from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.metric_methods import NO_QUICK_ANSWER
 from streamcm.accumulators.reverts import Reverts
 from streamcm.accumulators.river_protocol import RiverProtocol
-from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, Counter, as_entries, keyed
+from streamcm.accumulators.tail import (
+    CLASS_MASK,
+    LONGEST_TAIL,
+    Counter,
+    as_entries,
+    as_events,
+    keyed,
+)
 from streamcm.accumulators.windows import Decay, Last
-from streamcm.counting.integer_pairs import COUNTABLE
+from streamcm.counting.entries import Entries
+from streamcm.counting.integer_pairs import COUNTABLE, WEIGHABLE
 from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import can_be_a_key
 from streamcm.counting.numbers import HEAVIEST, as_number, as_weight
@@ -113,23 +122,43 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
             pairs = self._batches.pairs
             if (
                 pairs is not None
-                and w is None
                 and t is None
                 and type(y_true) is type(y_pred) is np.ndarray
                 and y_true.ndim == 1 == y_pred.ndim
                 and len(y_true) == len(y_pred)
                 and y_true.dtype in COUNTABLE
                 and y_pred.dtype in COUNTABLE
-                and pairs.add(y_true, y_pred)
+                and (
+                    w is None
+                    or (type(w) is np.ndarray and w.shape == y_true.shape and w.dtype in WEIGHABLE)
+                )
+                and pairs.add(y_true, y_pred, w)
             ):
                 return
-            if self._counts.ledger.window is not None or self._reverts is not None:
+            short = self._batches.short_lists(y_true, y_pred) if w is None and t is None else None
+            if short and self._joined_the_tail(*short):
+                return
+            window = self._counts.ledger.window
+            if window is not None or self._reverts is not None:
                 self._settled()  # order matters
             self._batches.add(y_true, y_pred, w, t)
+            if short and not (isinstance(window, Decay) and window.by_time):
+                codes = self._counts.classes.codes
+                for value in chain(*short):
+                    if type(value) in (int, str) and value in codes:
+                        self._know(value, codes[value])
             self._drop_expired_classes()
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1) -> None:
         """Take back one event, with the weight that it was counted with."""
+        try:
+            if w == 1 and self._counters is not None:
+                counter = self._counters[y_true][y_pred]
+                if counter.n > counter.least:  # the GIL keeps this test and its step together
+                    counter.n -= 1.0
+                    return
+        except (KeyError, TypeError, ValueError, RuntimeError):
+            pass
         with self._lock:
             counts = self._counts
             if counts.ledger.window is not None:
@@ -144,10 +173,10 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
                 event = self._known_event(y_true, y_pred)
             if event < 0:
                 self._reverts.take_left_out(_REASONS[event])
-            elif (weight := as_weight(w)) == 1 and self._reverts.allows_plain(event):
-                self._tail.append((event, -1))
+            elif self._reverts.can_wait(event, weight := _weight(w)):
+                self._tail.append((event, -1 if weight == 1 else -weight))
                 if len(self._tail) >= LONGEST_TAIL:
-                    self._settled()
+                    self._empty_full_tail()
             else:
                 Reverts(self._settled(), []).take(event, weight)
                 self._followers, self._reverts = {}, None
@@ -172,7 +201,7 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
             return min(events, ledger.window.n) if isinstance(ledger.window, Last) else events
 
     def _update_checked(self, y_true: Any, y_pred: Any, w: Any, t: Any) -> None:
-        counts, weight = self._counts, 1.0 if type(w) is int and w == 1 else as_weight(w)
+        counts, weight = self._counts, _weight(w)
         ledger, known = counts.ledger, len(counts.classes.values)
         try:
             event = self._event(y_true, y_pred)
@@ -187,7 +216,7 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
         if event < 0:
             counts.left_out[_REASONS[event]] += 1
             return
-        if isinstance(ledger, DecayLedger):
+        if isinstance(ledger, DecayLedger) and ledger.window.by_time:
             if ledger.clock.must_rescale_for(moment):
                 self._settled()
                 self._followers = {}
@@ -195,13 +224,28 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
             self._tail.append((event, weight * ledger.clock.boost(moment)))
             return
         self._tail.append(event if weight == 1 else (event, weight))
-        for value, code in (y_true, event >> CLASS_BITS), (y_pred, event & CLASS_MASK):
-            if _HAS_GIL and can_be_a_key(value) and value not in self._columns:
-                self._columns[value] = code
-                if code not in counts.ignored:
-                    self._rows[value] = code << CLASS_BITS
-                if self._counters is not None:
-                    self._settled()  # they lack this value
+        self._know(y_true, event >> CLASS_BITS)
+        self._know(y_pred, event & CLASS_MASK)
+
+    def _know(self, value: Any, code: int) -> None:
+        if _HAS_GIL and can_be_a_key(value) and value not in self._columns:
+            self._columns[value] = code
+            if code not in self._counts.ignored:
+                self._rows[value] = code << CLASS_BITS
+            if self._counters is not None:
+                self._settled()  # they lack this value
+
+    def _joined_the_tail(self, y_true: Iterable[Any], y_pred: Iterable[Any]) -> bool:
+        """A short batch of known values is quicker as so many single events."""
+        rows, columns = self._rows, self._columns
+        try:
+            events = [rows[t] + columns[p] for t, p in zip(y_true, y_pred, strict=True)]
+        except (KeyError, TypeError, ValueError, RuntimeError):
+            return False
+        self._tail.extend(events)
+        if len(self._tail) >= LONGEST_TAIL:
+            self._empty_full_tail()
+        return True
 
     def _event(self, y_true: Any, y_pred: Any) -> int:
         """The event's number, or the code of the reason to leave it out."""
@@ -237,25 +281,34 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
             counters = [counter for row in self._counters.values() for counter in row.values()]
             self._counters = None
             closed = np.array([(counter.event, counter.close()) for counter in counters], np.int64)
-            counts.ledger.add(keyed(*closed[closed[:, 1] > 0].T))
+            counts.ledger.add(keyed(*closed[closed[:, 1] != 0].T))
         if self._batches.pairs is not None:
             self._batches.settle()
         if self._tail:
             self._followers = {}
             tail, self._tail = self._tail, []
-            counts.ledger.add(as_entries(tail))
+            window = counts.ledger.window
+            if isinstance(window, Decay) and not window.by_time:
+                counts.ledger.add_events(as_entries(tail))  # their order gives their ages
+            else:
+                counts.ledger.add(as_entries(tail))
 
     def _empty_full_tail(self) -> None:
         followed = bool(self._followers)
-        unread = not followed and self._reverts is None
-        plain = type(self._tail[-1]) is int and self._counts.ledger.window is None
+        last, ledger = self._tail[-1], self._counts.ledger
+        plain = (type(last) is int or last[1] == -1) and ledger.window is None
         self._settled()
         self._drop_expired_classes()
         if followed:
             self._followers = {None: None}  # so that the next read starts its follower at once
-        if unread and plain and 0 < len(self._rows) * len(self._columns) <= _MOST_COUNTERS:
+        elif plain and self._rows and len(self._counts.classes) ** 2 <= _MOST_COUNTERS:
+            cells = Entries.none(2) if ledger.cells.weighted else ledger.present()
+            counted = dict(zip(as_events(cells), cells.events.tolist(), strict=True))
             self._counters = {
-                true: {pred: Counter(row + column) for pred, column in self._columns.items()}
+                true: {
+                    predicted: Counter(row + column, counted.get(row + column, 0))
+                    for predicted, column in self._columns.items()
+                }
                 for true, row in self._rows.items()
             }
 
@@ -280,7 +333,17 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
                 else:
                     self._followers.update(dict.fromkeys(keys, follower))
                     return value
+        if self._tail or self._counters is not None:
+            self._settled()
+        if question.metric.name == "accuracy" and label is None:
+            accuracy = self._batches.accuracy()
+            if accuracy is not None:
+                return accuracy
         return self._settled().answer(question, label)
+
+
+def _weight(w: Any) -> float:
+    return 1.0 if type(w) is int and w == 1 else as_weight(w)
 
 
 _COUNTED: Any = object()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,14 @@ class DecayClock:
         half_lives = (moments - self.landmark) / self._half_life
         return 2.0**half_lives if type(half_lives) is float else np.exp2(half_lives)
 
+    def next_boosts(self) -> Iterator[float] | None:
+        """Under decay by events, the boost of each one to come, until the weights must shrink."""
+        if self._window.by_time:
+            return None
+        first, life = (self.now or 0) + 1 - self.landmark, self._half_life
+        last = int(min(_HALF_LIVES_BEFORE_RESCALING * life, 2**62))
+        return (2.0 ** (age / life) for age in range(first, last + 1))
+
     def must_rescale_for(self, moment: int) -> bool:
         reach = _HALF_LIVES_BEFORE_RESCALING * self._half_life
         return self.now is not None and moment - self.landmark > reach
@@ -73,9 +82,9 @@ class DecayClock:
 
     def moments(self, times: Any, counted: Array) -> Array:
         """As `moment`, for the rows of a batch that are counted. One time may serve them all."""
-        rows = np.flatnonzero(counted)
         if times is None and not self._window.by_time:
-            return (self.now or 0) + 1 + np.arange(len(rows))
+            return (self.now or 0) + 1 + np.arange(np.count_nonzero(counted))
+        rows = np.flatnonzero(counted)
         if is_scalar(times) or not self._window.by_time:
             return np.full(len(rows), self.moment(times)) if len(rows) else rows
         column = as_column(times, "t")

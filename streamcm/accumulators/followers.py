@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.ledgers import LastLedger
+from streamcm.accumulators.ledgers import DecayLedger, LastLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, as_events
 from streamcm.counting.vocabulary import CLASS_BITS
@@ -44,7 +44,7 @@ def new_follower(
     only_adds = counts.ledger.window is None and not counts.ledger.cells.weighted
     if only_adds and set(map(type, tail)) <= {int}:
         if metric.name == "accuracy":
-            hits = float(counts.ledger.cells.totals().events[0].sum())
+            hits = float(counts.ledger.cells.hits())
             return _growing_accuracy(tail, hits, float(counts.ledger.n))
         is_rate = not (metric.uses_tn or metric.is_count)
         if question.average == "macro" and few and is_rate and not counts.ignored:
@@ -92,6 +92,7 @@ class _Running:
         self._tail, self._weighted, self._exact_only = tail, margins.weighted, exact_only
         self._occurring = np.flatnonzero(margins.averaged | weighs).tolist()
         self._room, self._leaving = 2**62, []
+        self._boosts = ledger.clock.next_boosts() if isinstance(ledger, DecayLedger) else None
         if isinstance(ledger, LastLedger):
             self._room = ledger.window.n - ledger.n
             self._leaving = as_events(ledger.oldest(LONGEST_TAIL - self._room))
@@ -102,6 +103,7 @@ class _Running:
         tp, fp, fn, tail = self.tp, self.fp, self.fn, self._tail
         weighted, room, leaving = self._weighted, self._room, self._leaving
         changed, position, step, removed = self._occurring, 0, 1, 0.0
+        boosts = self._boosts
         if self._faint or (weighted and self._exact_only):
             return
         while True:
@@ -114,7 +116,7 @@ class _Running:
                     event = tail[position - room - len(leaving)]
                 else:
                     return
-                weight = step
+                weight: float = step
                 if type(event) is tuple:
                     event, weight = event[0], event[1] * step
                     if type(weight) is float:
@@ -125,6 +127,10 @@ class _Running:
                             if weight or self._decayed:
                                 return
                             self.weightless |= {event >> CLASS_BITS, event & CLASS_MASK}
+                if boosts is not None:
+                    if not (boost := next(boosts, 0.0)):
+                        return
+                    weight *= boost
                 true, predicted = event >> CLASS_BITS, event & CLASS_MASK
                 if self._pooled:
                     true, predicted = 0, int(true != predicted)
@@ -154,15 +160,15 @@ class _Running:
 
 
 def _growing_accuracy(tail: list[int], right: float, total: float) -> Iterator[float]:
-    position = 0
-    while True:
-        end = len(tail)
-        while position < end:
-            if not tail[position] % _DIAGONAL:
-                right += 1.0
-            total += 1.0
-            position += 1
+    while not tail:
         yield right / total
+    # This waits at the end of the tail, since passing it would finish the loop for good.
+    for position, event in enumerate(tail, 1):
+        total += 1.0
+        if not event % _DIAGONAL:
+            right += 1.0
+        while position == len(tail):
+            yield right / total
 
 
 def _growing_macro(tail: list[int], margins: Margins, question: Question) -> Iterator[float]:
@@ -175,7 +181,6 @@ def _growing_macro(tail: list[int], margins: Margins, question: Question) -> Ite
     values = by_class.values()
     while not tail:
         yield fsum(values) / len(by_class)
-    # This waits at the end of the tail, since passing it would finish the loop for good.
     for position, event in enumerate(tail, 1):
         true, code = event >> CLASS_BITS, event & CLASS_MASK
         if true == code:

@@ -106,7 +106,7 @@ class MultilabelCounts:
         if not events:
             return
         with self._all_or_nothing():
-            if weights is None and (totals := self.sets.totals(true, predicted)):
+            if totals := self.sets.totals(true, predicted, weights):
                 self._add(totals[0])
                 self._name(totals[1])
                 self.n += events

@@ -16,13 +16,20 @@ from streamcm.accumulators.locked import LockedState
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.matrix_reads import tally_of
 from streamcm.accumulators.probability_counts import LOG_LOSS, ProbabilityCounts
-from streamcm.accumulators.probability_input import NAME, as_matrix, as_row, unscored_rows
+from streamcm.accumulators.probability_input import (
+    NAME,
+    as_matrix,
+    as_row,
+    is_distribution,
+    unscored_rows,
+)
 from streamcm.accumulators.score_batches import left_out_of
 from streamcm.accumulators.snapshot import Snapshot
 from streamcm.counting.columns import as_column
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import Entries
-from streamcm.counting.labels import Label, as_label
+from streamcm.counting.interrupts import uninterrupted
+from streamcm.counting.labels import Label, as_label, can_be_a_key
 from streamcm.counting.numbers import as_weight, weights_of
 from streamcm.counting.vocabulary import IGNORED, MISSING
 from streamcm.errors import InputError, RowError, shown
@@ -31,6 +38,7 @@ from streamcm.metrics.intervals import Interval, normal_quantile
 from streamcm.metrics.margins import ratio
 from streamcm.metrics.score_cells import ScoreCells
 
+_LONGEST_TAIL = 1 << 15  # probabilities
 _TOP_K = re.compile(r"top_([0-9]{1,9})_accuracy")
 _AUC = re.compile(r"(?:(macro|weighted)_)?roc_auc")
 
@@ -46,7 +54,7 @@ class ClassProbabilities(LockedState[ProbabilityCounts], Accumulator):
     labels: the classes, in the order of the columns. The rest is as for `ConfusionMatrix`.
     """
 
-    __slots__ = ("_encoder", "_places")
+    __slots__ = ("_encoder", "_places", "_tail")
 
     def __init__(
         self,
@@ -62,11 +70,20 @@ class ClassProbabilities(LockedState[ProbabilityCounts], Accumulator):
         super()._start(counts)
         self._places = {label: place for place, label in enumerate(counts.labels)}
         self._encoder = Encoder(self._true_code)
+        self._tail: list[tuple[int, list[float], float]] = []  # checked events: class, row, weight
 
     def update(self, y_true: Any, y_proba: Any, w: float = 1) -> None:
         """Count one event: its probabilities in the order of `labels`, or mapped from them."""
         try:
-            self.update_many([y_true], [as_row(y_proba, self._counts.labels)], as_weight(w))
+            row, weight = as_row(y_proba, self._counts.labels), as_weight(w)
+            if can_be_a_key(y_true) and is_distribution(row, len(self._places)):
+                with self._lock:
+                    if (true := self._encoder.get(y_true, MISSING)) >= 0:
+                        self._tail.append((true, row, weight))
+                        if len(self._tail) * len(row) >= _LONGEST_TAIL:
+                            self._settled()
+                        return
+            self.update_many([y_true], [row], weight)
         except RowError as error:
             raise InputError(f"{error.column}: {error.cause}") from None
 
@@ -85,11 +102,22 @@ class ClassProbabilities(LockedState[ProbabilityCounts], Accumulator):
             counts.add(rows, matrix, weights)
             counts.left_out.update(left_out)
 
+    def _settled(self) -> ProbabilityCounts:
+        if self._tail:
+            self._count_the_tail()
+        return self._counts
+
+    @uninterrupted
+    def _count_the_tail(self) -> None:
+        true, matrix, weights = map(np.array, zip(*self._tail, strict=True))
+        self._counts.add(true, matrix, None if (weights == 1).all() else weights)
+        self._tail = []
+
     @property
     def n(self) -> int:
         """The number of events."""
         with self._lock:
-            return self._counts.n
+            return self._counts.n + len(self._tail)
 
     @property
     def total_weight(self) -> float:
@@ -107,13 +135,13 @@ class ClassProbabilities(LockedState[ProbabilityCounts], Accumulator):
     def tally(self) -> dict[str, int]:
         """The events received, those counted, and the rest by reason."""
         with self._lock:
-            return tally_of(self._counts.n, self._counts.left_out)
+            return tally_of(self._settled().n, self._counts.left_out)
 
     def predictions(self) -> Snapshot:
         """The confusion matrix of the likeliest classes; of equals, the first in `labels`."""
         matrix = MatrixCounts(self._counts.rules)
         with self._lock:
-            pairs = self._counts.parts["pairs"].entries()
+            pairs = self._settled().parts["pairs"].entries()
             matrix.left_out.update(self._counts.left_out)
         matrix.ledger.add(matrix.recoded(self._counts.labels, pairs))
         return Snapshot._around(matrix)
@@ -209,7 +237,7 @@ class ClassProbabilities(LockedState[ProbabilityCounts], Accumulator):
 
     def _part(self, name: str) -> Entries:
         with self._lock:
-            return self._counts.parts[name].entries()
+            return self._settled().parts[name].entries()
 
 
 class ProbabilitySnapshot(ClassProbabilities):

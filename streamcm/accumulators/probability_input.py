@@ -19,6 +19,11 @@ _SUM_TOLERANCE = 0.05  # room for probabilities that were saved with two decimal
 
 def as_row(probabilities: Any, labels: Sequence[Label]) -> list[Any]:
     """One event's. A mapping may leave out classes whose probability is 0, as river's do."""
+    is_dict = type(probabilities) is dict
+    if is_dict and set(map(type, probabilities)) <= {int, str} and tuple(probabilities) == labels:
+        return list(probabilities.values())
+    if type(probabilities) is np.ndarray and probabilities.ndim == 1:
+        return probabilities.tolist() if probabilities.dtype.kind == "f" else list(probabilities)
     if type(probabilities).__module__.startswith("pandas"):
         return as_matrix(probabilities.to_frame().T, labels)[0].tolist()  # type: ignore[no-any-return]
     if not isinstance(probabilities, Mapping):
@@ -29,6 +34,13 @@ def as_row(probabilities: Any, labels: Sequence[Label]) -> list[Any]:
     if strays := given.keys() - set(labels):
         raise InputError(f"{NAME} names {listed(strays)}, but the labels are {listed(labels)}")
     return [given.get(label, 0.0) for label in labels]
+
+
+def is_distribution(row: list[Any], classes: int) -> bool:
+    """Whether a row is plainly acceptable. The checks of a batch decide about the others."""
+    if len(row) != classes or set(map(type, row)) != {float}:
+        return False
+    return bool(abs(sum(row) - 1) < _SUM_TOLERANCE / 2 and min(row) >= 0 and max(row) <= 1)
 
 
 def as_matrix(table: Any, labels: Sequence[Label]) -> Array:

@@ -14,29 +14,42 @@ from streamcm.errors import InputError, shown
 
 
 class Reverts:
-    """Knows each cell's count, tail included, for as long as only that tail changes."""
+    """Knows each cell's sums, tail included, for as long as only that tail changes."""
 
     def __init__(self, counts: MatrixCounts, tail: list[Any]) -> None:
         self._counts, self._tail = counts, tail
         self._position = 0
-        self._in_tail: dict[int, int] = {}
-        self._in_cells: dict[int, float] = {}
+        self._cells: dict[int, list[float]] = {}  # events, their weight, and its square
         self._plain = not counts.ledger.cells.weighted
 
-    def allows_plain(self, event: int) -> bool:
-        """Whether there are no weights, and this event's cell holds something."""
-        in_tail = self._in_tail
-        unread = self._tail[self._position :]
-        self._position += len(unread)
-        for other in unread:
-            step = 1
+    def can_wait(self, event: int, weight: float) -> bool:
+        """Whether this revert is valid, and may join the tail without leaving residue."""
+        cells, tail = self._cells, self._tail
+        while self._position < len(tail):
+            other, amount = tail[self._position], 1
+            self._position += 1
             if type(other) is tuple:
-                other, step = other
-                self._plain &= step == -1
-            in_tail[other] = in_tail.get(other, 0) + step
-        if event not in self._in_cells:
-            self._in_cells[event] = self._counts.ledger.cells.get(_cell(event))
-        return self._plain and self._in_cells[event] + in_tail.get(event, 0) > 0
+                other, amount = other
+                self._plain &= amount == -1
+            cell = cells.get(other) or self._read(other)
+            cell[0] += -1 if amount < 0 else 1
+            cell[1] += amount
+            cell[2] += amount * abs(amount)
+        events, held, squares = cells.get(event) or self._read(event)
+        if self._plain:
+            return weight == 1 and events > 0
+        if events < 2 or not (0 < weight < 0.99 * held and weight * weight < 0.99 * squares):
+            return False
+        self._counts.heaviest_reverted = max(self._counts.heaviest_reverted, weight)
+        return True
+
+    def _read(self, event: int) -> list[float]:
+        get, cell = self._counts.ledger.cells.get, _cell(event)
+        if self._counts.ledger.cells.weighted:
+            self._cells[event] = [get(cell, name) for name in (None, WEIGHT, SQUARED_WEIGHT)]
+        else:
+            self._cells[event] = [get(cell)] * 3
+        return self._cells[event]
 
     def take(self, event: int, weight: float) -> None:
         """Subtract from the cells at once. The tail must be empty."""

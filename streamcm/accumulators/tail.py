@@ -22,10 +22,10 @@ CLASS_MASK = (1 << CLASS_BITS) - 1
 class Counter:
     """Stands in for the tail where order does not matter and nobody is reading."""
 
-    __slots__ = ("event", "n")
+    __slots__ = ("event", "least", "n")
 
-    def __init__(self, event: int) -> None:
-        self.event = event
+    def __init__(self, event: int, counted: float) -> None:
+        self.event, self.least = event, -float(counted)  # reverts may take back what was counted
         self.n: Any = 0.0  # Python adds floats faster, and 2**53 single events take decades
 
     def close(self) -> int:

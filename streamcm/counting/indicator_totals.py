@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 import numpy as np
 
+from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries, weight_sums
 from streamcm.counting.jit import kernel
 from streamcm.counting.set_columns import SetColumn
 from streamcm.counting.threads import in_threads, shares
@@ -12,7 +15,7 @@ from streamcm.metrics.margins import Array
 _EVENTS_PER_THREAD = 1 << 15
 _MOST_EVENTS = 2**30 - 1  # marks and counters are 32 bits wide, so that more stay in the cache
 _FEW = 16  # events with fewer than this many of each outcome are counted in a cube
-_MARK, _HITS, _TRUE, _PREDICTED = range(4)
+_HITS, _PREDICTED, _TRUE, _MARK = range(4)
 
 
 @kernel()
@@ -24,8 +27,15 @@ def _count_indicators(
     by_column: Array,
     cube: Array,
     others: Array,
+    weights: Array,
+    column_sums: Array,
+    cube_sums: Array,
 ) -> int:
-    """Returns how many events went to `others`, or -1 if a column number is out of range."""
+    """Returns how many events went to `others`, or -1 if a column number is out of range.
+
+    If there are weights, the sums get them and their squares; a column's by tp, fp and fn.
+    """
+    weighted = len(weights) > 0
     width, large = np.uint64(len(by_column)), 0
     true_start = predicted_start = np.uint64(0)
     for event in range(len(true_lengths)):
@@ -33,6 +43,7 @@ def _count_indicators(
         predicted_stop = predicted_start + np.uint64(predicted_lengths[event])
         offered, done = 2 * event + 1, 2 * event + 2
         tp = trues = predictions = 0
+        weight = weights[event] if weighted else 0.0
         for i in range(predicted_start, predicted_stop):
             column = np.uint64(predicted[i])
             if column >= width:
@@ -52,18 +63,35 @@ def _count_indicators(
             by_column[column, _TRUE] += is_new
             tp += is_hit
             trues += is_new
+            if weighted and is_new:
+                column_sums[column, 2 - 2 * is_hit, 0] += weight
+                column_sums[column, 2 - 2 * is_hit, 1] += weight * weight
+        if weighted:  # taking the hits from all predictions would round light errors away
+            for i in range(predicted_start, predicted_stop):
+                column = min(np.uint64(predicted[i]), width - np.uint64(1))
+                stray = weight * (by_column[column, _MARK] != done)
+                by_column[column, _MARK] = done
+                column_sums[column, 1, 0] += stray
+                column_sums[column, 1, 1] += stray * stray
         fp, fn = predictions - tp, trues - tp
         if tp | fp | fn < _FEW:
-            cube[np.uint64((tp * _FEW + fp) * _FEW + fn)] += 1
+            place = np.uint64((tp * _FEW + fp) * _FEW + fn)
+            cube[place] += 1
+            if weighted:
+                cube_sums[place, 0] += weight
+                cube_sums[place, 1] += weight * weight
         else:
             others[large, 0], others[large, 1], others[large, 2] = tp, fp, fn
+            others[large, 3] = event
             large += 1
         true_start, predicted_start = true_stop, predicted_stop
     return large
 
 
-def indicator_totals(true: SetColumn, predicted: SetColumn) -> tuple[Array, Array, Array] | None:
-    """Each column's tp, fp and fn; the events' own triples; and how many events had each.
+def indicator_totals(
+    true: SetColumn, predicted: SetColumn, weights: Array | None
+) -> tuple[Entries, Entries] | None:
+    """The cells by column and outcome (tp, fp, fn), and the events by their own tp, fp and fn.
 
     None unless the two are whole indicator arrays with the same columns.
     """
@@ -74,22 +102,36 @@ def indicator_totals(true: SetColumn, predicted: SetColumn) -> tuple[Array, Arra
         return None
     count = _count_indicators.choose(2e-6 * (events + len(true.values) + len(predicted.values)))
 
-    def count_share(share: slice) -> tuple[Array, Array, Array] | None:
+    def count_share(share: slice) -> tuple[Array, Array, Entries] | None:
         sides = []
         for side in true, predicted:
             sides += [side.lengths[share], side.values[side.lengths[: share.start].sum() :]]
         by_column, cube = np.zeros((width, 4), np.int32), np.zeros(_FEW**3, np.int32)
-        others = np.empty((len(sides[0]), 3), np.int32)
-        large = count(*sides, by_column, cube, others)
-        return None if large < 0 else (by_column, cube, others[:large].T)
+        others = np.empty((len(sides[0]), 4), np.int32)
+        own = np.empty(0) if weights is None else weights[share]
+        column_sums, cube_sums = np.zeros((width * bool(len(own)), 3, 2)), np.zeros((_FEW**3, 2))
+        large = count(*sides, by_column, cube, others, own, column_sums, cube_sums)
+        if large < 0:
+            return None
+        filled = np.flatnonzero(cube)
+        triples = np.array(np.unravel_index(filled, (_FEW,) * 3), np.int32)
+        small, rest = Entries(triples, cube[filled].astype(np.int64)), Entries(others[:large, :3].T)
+        if weights is not None:
+            small.sums, rest.sums = _named(cube_sums[filled]), weight_sums(own[others[:large, 3]])
+        return by_column, column_sums, Entries.joined([small, rest])
 
     results = in_threads(count_share, shares(events, max(_EVENTS_PER_THREAD, width)))
     if len(parts := [part for part in results if part is not None]) < len(results):
         return None
-    by_column, cubes, others = zip(*parts, strict=True)
-    _, hits, trues, predictions = np.array(by_column, np.int64).sum(axis=0).T
-    cube = np.array(cubes, np.int64).sum(axis=0).reshape(_FEW, _FEW, _FEW)
-    triples = np.hstack([np.nonzero(cube), *others])
-    repeats = np.ones(triples.shape[1], np.int64)
-    repeats[: np.count_nonzero(cube)] = cube[cube > 0]
-    return np.array([hits, predictions - hits, trues - hits]), triples, repeats
+    by_column, column_sums, whole_events = zip(*parts, strict=True)
+    hits, predictions, trues, _ = reduce(np.add, by_column).T
+    counts = np.stack([hits, predictions - hits, trues - hits], axis=1, dtype=np.int64).ravel()
+    filled = np.flatnonzero(counts > 0)
+    cells = Entries(np.array(np.divmod(filled.astype(np.int32), 3)), counts[filled])
+    if weights is not None:
+        cells.sums = _named(reduce(np.add, column_sums).reshape(-1, 2)[filled])
+    return cells, Entries.joined(whole_events)
+
+
+def _named(sums: Array) -> dict[str, Array]:
+    return {WEIGHT: sums[:, 0], SQUARED_WEIGHT: sums[:, 1]}

@@ -8,6 +8,7 @@ from streamcm.counting import jit
 from streamcm.counting.cells import worth_dense
 from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.jit import kernel
+from streamcm.counting.numbers import HEAVIEST
 from streamcm.counting.threads import in_threads, shares
 from streamcm.metrics.margins import Array
 
@@ -45,8 +46,33 @@ def _count_pairs(true: Array, predicted: Array, low: int, block: Array) -> bool:
     return True
 
 
+@kernel()
+def _weigh_pairs(true: Array, predicted: Array, weights: Array, low: int, sums: Array) -> bool:
+    """As `_count_pairs`, but it checks first, since weights cannot be taken back exactly.
+
+    Weights that are all 1 are no weights, so it leaves those alone too.
+    """
+    width, bad, weighs = np.uint64(len(sums)), False, False
+    for i in range(len(true)):
+        row, column = np.uint64(np.int64(true[i]) - low), np.uint64(np.int64(predicted[i]) - low)
+        bad |= (row >= width) | (column >= width)
+        bad |= not ((weights[i] >= 0) & (weights[i] <= HEAVIEST))
+        weighs |= weights[i] != 1
+    if bad or not weighs:
+        return False
+    for i in range(len(true)):
+        row, column = np.uint64(np.int64(true[i]) - low), np.uint64(np.int64(predicted[i]) - low)
+        if row < width and column < width:  # another thread may have written to the columns
+            weight = np.float64(weights[i])
+            sums[row, column, 0] += 1
+            sums[row, column, 1] += weight
+            sums[row, column, 2] += weight * weight
+    return True
+
+
 # uint64 is left out because its upper half would pass for negative numbers.
 COUNTABLE = frozenset(np.dtype(code) for code in "?bBhHiIlq")
+WEIGHABLE = frozenset(np.dtype(code) for code in "fd")
 
 
 class IntegerPairs:
@@ -56,6 +82,8 @@ class IntegerPairs:
         self.low = low
         self.block = np.zeros((width, width), np.uint32)
         self.events = 0  # never fewer than the block holds, even after Ctrl-C
+        self._finished = 0  # and never more
+        self.weighted: Array | None = None  # other events: their number, weight and its square
 
     @classmethod
     def around(cls, spans: list[tuple[int, int]], events_seen: int) -> IntegerPairs | None:
@@ -71,12 +99,18 @@ class IntegerPairs:
 
     def take_over(self, narrower: IntegerPairs) -> bool:
         """Add the counts of a square that lies within this one, if there is room for them."""
-        if self.events + narrower.events > _MOST_EVENTS:
+        if self.events + narrower.events > _MOST_EVENTS or narrower.weighted is not None:
             return False
         inside = slice(narrower.low - self.low, narrower.span[1] - self.low + 1)
         self.block[inside, inside] += narrower.block
         self.events += narrower.events
+        self._finished += narrower._finished
         return True
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the block holds everything, and exactly `events`."""
+        return self.weighted is None and self.events == self._finished
 
     def totals(self) -> Array:
         """Rows tp, fp and fn, by value."""
@@ -84,9 +118,14 @@ class IntegerPairs:
         misses = (self.block.sum(axis=axis, dtype=np.uint32) - hits for axis in (0, 1))
         return np.array([hits, *misses], np.int64)
 
-    def add(self, true: Array, predicted: Array) -> bool:
+    def add(self, true: Array, predicted: Array, weights: Array | None = None) -> bool:
         """Count two COUNTABLE columns of one length, or change nothing and return False."""
         rows = len(true)
+        if weights is not None:
+            weigh = _weigh_pairs.if_worthwhile(3e-5 + 2e-8 * rows)
+            if weigh and self.weighted is None:
+                self.weighted = np.zeros((*self.block.shape, 3))
+            return bool(weigh and weigh(true, predicted, weights, self.low, self.weighted))
         if self.events + rows > _MOST_EVENTS:
             return False
         self.events += rows
@@ -100,6 +139,7 @@ class IntegerPairs:
             if count
             else self._add_otherwise(true, predicted)
         ):
+            self._finished += rows
             return True
         self.events -= rows
         return False

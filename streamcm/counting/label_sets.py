@@ -163,17 +163,17 @@ class LabelSets:
         rows = np.concatenate(named)
         return SetCells(codes, lengths, left_out, rows[(rows >= 0) & ~dropped.all()])
 
-    def totals(self, true: SetColumn, predicted: SetColumn) -> tuple[Entries, Array] | None:
+    def totals(
+        self, true: SetColumn, predicted: SetColumn, weights: Array | None
+    ) -> tuple[Entries, Array] | None:
         """Quicker than `many`, where it can: the cells' counts, and the named rows."""
-        if (totals := indicator_totals(true, predicted)) is None:
+        if (totals := indicator_totals(true, predicted, weights)) is None:
             return None
-        by_column, triples, repeats = totals
+        cells, events = totals
         rows = self._column_rows(true, (true, predicted), "y_true")
-        whole_events = np.full((2, len(repeats)), EVENT_ROW, np.int32)
-        self._triples.encode(packed(triples), whole_events[1])
-        places, outcomes = np.nonzero(by_column.T)
-        labels = Entries(np.array([rows[places], outcomes], np.int32), by_column[outcomes, places])
-        return Entries.joined([Entries(whole_events, repeats), labels]), rows
+        codes = np.full((2, len(events)), EVENT_ROW, np.int32)
+        self._triples.encode(packed(events.codes.astype(np.int64)), codes[1])
+        return Entries.joined([events.at(*codes), cells.mapped(rows)]), rows
 
     def _raise_refusal(self, rows: Array, owners: Any, name: str) -> None:
         if error := self._labels.refusal(rows, name):

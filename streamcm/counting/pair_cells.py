@@ -83,6 +83,12 @@ class PairCells(Cells):
             self._totals = self._recount()
         return self._totals
 
+    def hits(self) -> int:
+        """The events on the diagonal."""
+        if isinstance(self._store, DenseStore):
+            return int(self._store.counts[:: (1 << self._bits[0]) + 1].sum())
+        return int(self.totals().events[0].sum()) if self.size else 0
+
     def add(self, entries: Entries) -> None:
         totals = self._totals if self.keeps_totals_for(len(entries)) else None
         was_weighted, self._totals = self.weighted, None

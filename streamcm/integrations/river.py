@@ -48,7 +48,7 @@ class Metric(ClassificationMetric):  # type: ignore[misc]
             raise InputError(f"{name} is about the positive class, so it takes no labels=")
         metric = SCORE_METRICS[name] if self._of_scores else ask(name).metric
         self._higher_is_better = metric.higher_is_better
-        self.cm: Any = (
+        self.cm = (
             ScoreHistogram(**settings)
             if self._of_scores
             else ConfusionMatrix(labels=labels, **settings)
@@ -60,10 +60,25 @@ class Metric(ClassificationMetric):  # type: ignore[misc]
         self.ignore, self.missing = list(rules.ignore), rules.missing
         self.get()  # so that a metric that these settings cannot give is refused now
 
+    @property
+    def cm(self) -> Any:
+        return self._cm
+
+    @cm.setter
+    def cm(self, counts: Any) -> None:
+        self._cm = counts
+        if type(self) is Metric and not self._of_scores:  # passing each call on doubles its cost
+            self.__dict__.update(update=counts.update, revert=counts.revert)
+
+    def clone(self, *arguments: Any, **keywords: Any) -> Any:
+        twin = super().clone(*arguments, **keywords)
+        twin.cm = twin.cm  # river copies each attribute apart from the others
+        return twin
+
     def update(self, y_true: Any, y_pred: Any, w: float = 1, t: Any = None) -> None:
         if self._of_scores and isinstance(y_pred, Mapping):
             y_pred = self._score(y_pred)
-        self.cm.update(y_true, y_pred, w, t)
+        self._cm.update(y_true, y_pred, w, t)
 
     def _score(self, probabilities: Mapping[Any, float]) -> float | None:
         """A class that the model has not met yet has probability 0."""
@@ -80,7 +95,7 @@ class Metric(ClassificationMetric):  # type: ignore[misc]
 
     def get(self) -> float:
         """The present value. An undefined one is a NaN that ranks below every other."""
-        value: float = self.cm.metric(self.name, None, "binary", None, self.zero_division)
+        value: float = self._cm.metric(self.name, None, "binary", None, self.zero_division)
         if value == value:
             return value
         return _BelowAll(math.nan) if self._higher_is_better else _AboveAll(math.nan)
