@@ -128,6 +128,15 @@ def test_parquet(compare, tmp_path):
     compare_file(compare, "Parquet, 10M rows", 2.5, path, others)
 
 
+def test_parquet_with_whole_seconds(compare, tmp_path):
+    """Such times compress to almost nothing, so decoding them is not most of the work."""
+    path, table = tmp_path / "events.parquet", events(10_000_000)
+    seconds = pa.array(table["ts"].to_numpy().astype("M8[s]").astype("M8[us]"))
+    pq.write_table(table.set_column(0, "ts", seconds), path)
+    others = peers(pl.scan_parquet(path), f"'{path}'")
+    compare_file(compare, "Parquet, 10M rows, times in whole seconds", 2.5, path, others)
+
+
 SCHEMA = {"ts": pl.Datetime("us"), "country": pl.String, "label": pl.String}
 SCHEMA["prediction"] = pl.String
 COLUMNS = "columns={ts: 'TIMESTAMP', country: 'VARCHAR', label: 'VARCHAR', prediction: 'VARCHAR'}"

@@ -62,8 +62,33 @@ _HOMES = {
     "explain": "monitoring.explanation",
     "load": "storage.states",
 }
-# These two need an extra, whose absence must not break `import *` or help().
-__all__ = [name for name in _HOMES if name not in ("LateLabels", "Store")]
+# LateLabels and Store are left out: the absence of their extra must not break `import *`.
+__all__ = [
+    "Ceiling",
+    "ClassProbabilities",
+    "ConfusionMatrix",
+    "Coverage",
+    "Decay",
+    "Drop",
+    "Floor",
+    "InputError",
+    "Last",
+    "MixShift",
+    "Monitor",
+    "MultilabelMatrix",
+    "MultilabelSnapshot",
+    "ScoreHistogram",
+    "ScoreSnapshot",
+    "Silence",
+    "Sliding",
+    "Snapshot",
+    "Tumbling",
+    "compare",
+    "consume",
+    "evaluate",
+    "explain",
+    "load",
+]
 
 
 def __dir__() -> list[str]:

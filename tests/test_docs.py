@@ -1,5 +1,7 @@
 """Each page's Python blocks run in order, and no example goes untested."""
 
+import doctest
+import importlib
 import re
 import subprocess
 import sys
@@ -34,3 +36,26 @@ def test_links_lead_to_files_that_exist(page):
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda e: e.name)
 def test_every_example_is_named_by_a_test(example):
     assert any(example.stem in test.read_text() for test in (ROOT / "tests").rglob("test_*.py"))
+
+
+WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts)
+    for path in sorted((ROOT / "streamcm").rglob("*.py"))
+    if ">>> " in path.read_text(encoding="utf-8")
+]
+
+
+@pytest.mark.parametrize("module", WITH_EXAMPLES)
+def test_the_examples_in_docstrings_are_true(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(importlib.import_module(module))
+    assert (failed, attempted > 0) == (0, True)
+
+
+def test_a_users_program_type_checks(tmp_path):
+    api = pytest.importorskip("mypy.api")
+    (tmp_path / "program.py").write_text(python_in(ROOT / "README.md") + "\ncm.recal()\n")
+    flags = "--config-file", str(ROOT / "pyproject.toml"), "--cache-dir", str(tmp_path)
+    report = api.run([*flags, "--follow-imports=silent", str(tmp_path / "program.py")])[0]
+    (error,) = [line for line in report.splitlines() if ": error:" in line]
+    assert 'has no attribute "recal"' in error

@@ -6,6 +6,8 @@ from sklearn import metrics
 
 from streamcm import ConfusionMatrix, InputError
 from streamcm.metrics.catalog import METRICS
+from streamcm.metrics.multilabel import SET_METRICS
+from streamcm.metrics.score_catalog import SCORE_METRICS
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -77,5 +79,10 @@ def test_the_manual_lists_the_catalog():
         f"| {m.meaning} |"
         for m in METRICS.values()
     )
+    others = {"[scores](scores.md)": SCORE_METRICS, "[label sets](multilabel.md)": SET_METRICS}
+    for about, catalog in others.items():
+        for m in catalog.values():
+            better = "higher" if m.higher_is_better else "lower"
+            table += f"\n| `{m.name}` | {about} | {better} | {m.meaning} |"
     page = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text(encoding="utf-8")
     assert f"|---|\n{table}\n\n" in page, f"docs/metrics.md should hold:\n{table}"
