@@ -274,6 +274,7 @@ def test_save_and_load(show, classes):
     show(f"save and load, {classes:,} classes", lambda: streamcm.load(cm.to_bytes()).n, peers)
 
 
+COLUMNS = ("--true", "y_true", "--pred", "y_pred")
 SCRIPT = """
 import sys, pandas, sklearn.metrics
 table = pandas.read_csv(sys.argv[1])
@@ -290,6 +291,6 @@ def test_command_from_a_cold_start(show, tmp_path):
         assert f"{(true == predicted).mean():.4f}" in output
         return 0
 
-    ours = partial(prints_accuracy, "-m", "streamcm", "report")
+    ours = partial(prints_accuracy, "-m", "streamcm", "evaluate", *COLUMNS)
     peers = {"pandas and scikit-learn": partial(prints_accuracy, "-c", SCRIPT)}
     show("a report of 10,000 rows from a cold start", ours, peers)

@@ -239,7 +239,7 @@ class Batches:
 
 def _packed(column: Column) -> Column:
     """A list of integers as an array, in a fraction of the time that NumPy takes."""
-    if type(column) is not list or not column or type(column[0]) is not int:
+    if type(column) is not list or len(column) <= _SHORT or type(column[0]) is not int:
         return column
     try:
         try:

@@ -13,7 +13,7 @@ from streamcm.accumulators.base import Accumulator
 from streamcm.accumulators.batches import MISSING_HINT, Batches
 from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.existing import counts_from_matrix
-from streamcm.accumulators.followers import new_follower
+from streamcm.accumulators.followers import new_follower, outcomes
 from streamcm.accumulators.ledgers import DecayLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.metric_methods import NO_QUICK_ANSWER
@@ -320,6 +320,16 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
             self._rows, self._columns = {}, {}  # writers now wait for the lock
             self._counts = self._settled().copy()
             self._batches, self._followers = Batches(self._counts), {}
+
+    def _followed_outcomes(self) -> dict[Any, Any]:
+        try:
+            if outcomes not in self._followers:
+                follower = outcomes(self._settled(), self._tail)
+                self._followers[outcomes] = follower
+            return next(self._followers[outcomes])  # type: ignore[no-any-return]
+        except NO_QUICK_ANSWER:
+            self._followers.pop(outcomes, None)
+            return {}
 
     def _locked_answer(self, question: Question, label: Any, keys: tuple[Any, ...]) -> Any:
         watched = self._followers or 0 < len(self._tail) <= _SHORT_TAIL

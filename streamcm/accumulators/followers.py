@@ -59,6 +59,20 @@ def new_follower(
     return _recomputed(running, question) if metric.uses_tn else _summed(running, question)
 
 
+def outcomes(counts: MatrixCounts, tail: list[Any]) -> Iterator[dict[Any, Any]]:
+    """Each code's tp, fp and fn, while there are no weights. Read them under the lock.
+
+    What the reader adds to the dict lasts until the next event.
+    """
+    if not (counts.decayed or counts.ledger.cells.weighted):
+        running = _Running(counts, tail, exact_only=True)
+        by_name: dict[Any, Any] = {}
+        for changed in running.changes():
+            if changed or not by_name:
+                by_name = {"tp": running.tp, "fp": running.fp, "fn": running.fn}
+            yield by_name
+
+
 class _Running:
     """Each class's tp, fp and fn as Python numbers.
 

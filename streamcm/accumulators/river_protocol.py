@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.counting.labels import Label
-from streamcm.metrics.margins import Array
 
 
 class RiverProtocol(MatrixReads):
@@ -17,8 +17,17 @@ class RiverProtocol(MatrixReads):
 
     __slots__ = ()
 
+    def _followed_outcomes(self) -> dict[Any, Any]:
+        """Each code's tp, fp and fn if they are at hand, as river reads them class by class."""
+        return {}
+
     def _outcome(self, name: str, label: Any) -> float:
         with self._lock:
+            try:
+                if type(label) in (int, bool, str):
+                    return float(self._followed_outcomes()[name][self._counts.classes.codes[label]])
+            except LookupError:
+                pass
             counts = self._settled()
             if isinstance(label, str) and any(flag in counts.classes.codes for flag in (0, 1)):
                 label = 1  # river's binary metrics count `y == pos_val`, then ask for pos_val
@@ -27,13 +36,29 @@ class RiverProtocol(MatrixReads):
                 return float(margins.total) if name == "tn" else 0.0
             return float(getattr(margins, name)[code])
 
+    def _cell(self, true: Any, predicted: Any) -> float:
+        with self._lock:
+            code = self._counts.classes.codes.get(true) if type(true) in (int, str) else None
+            if true is predicted and code is not None:
+                hits: list[int] = self._followed_outcomes().get("tp", [])
+                if code < len(hits):
+                    return hits[code]
+        return super().__getitem__((true, predicted))
+
     def _by_class(self, *names: str) -> defaultdict[Label, float]:
         """The sum of these outcomes, for each class where it is not 0."""
         with self._lock:
-            counts = self._settled()
-            margins, labels = counts.margins(), counts.classes.values
-            sums: Array = np.sum([getattr(margins, name) for name in names], axis=0)
-            return defaultdict(float, filter(_is_filled, zip(labels, sums.tolist(), strict=True)))
+            followed = self._followed_outcomes()
+            if names in followed:
+                return followed[names].copy()  # type: ignore[no-any-return]
+            if followed:
+                sums = list(map(sum, zip(*[followed[name] for name in names], strict=True)))
+            else:
+                margins = self._settled().margins()
+                sums = np.sum([getattr(margins, name) for name in names], axis=0).tolist()
+            filled = compress(zip(self._counts.classes.values, sums, strict=False), sums)
+            by_class = followed[names] = defaultdict(float, filled)
+            return by_class.copy()
 
     def true_positives(self, label: Any) -> float:
         return self._outcome("tp", label)
@@ -101,15 +126,11 @@ class RiverProtocol(MatrixReads):
 class _Row:
     __iter__ = None  # __getitem__ would otherwise make this look like a sequence
 
-    def __init__(self, matrix: MatrixReads, true: Any) -> None:
+    def __init__(self, matrix: RiverProtocol, true: Any) -> None:
         self._matrix, self._true = matrix, true
 
     def __getitem__(self, predicted: Any) -> float:
-        return self._matrix[self._true, predicted]
+        return self._matrix._cell(self._true, predicted)
 
     def __repr__(self) -> str:
         return repr({label: self[label] for label in self._matrix.labels})
-
-
-def _is_filled(item: tuple[Label, float]) -> bool:
-    return item[1] != 0

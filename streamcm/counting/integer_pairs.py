@@ -15,6 +15,7 @@ from streamcm.metrics.margins import Array
 _ROWS_PER_THREAD = 1 << 19
 _MOST_EVENTS = 2**32 - 1  # counters are 32 bits wide, so that more of them stay in the cache
 _SAMPLE = 4096
+_CACHED_CELLS = 1 << 17
 
 
 @kernel()
@@ -44,6 +45,25 @@ def _count_pairs(true: Array, predicted: Array, low: int, block: Array) -> bool:
             return False
         block[row, column] += np.uint32(1)
     return True
+
+
+@kernel()
+def _count_in_bytes(true: Array, predicted: Array, low: int, block: Array, carries: Array) -> int:
+    """For blocks that fit the cache only as bytes. Lists the cell each time that one passes 255.
+
+    Returns the length of that list, or -1 if a pair falls outside the block.
+    """
+    width, carried = np.uint64(len(block)), 0
+    for i in range(len(true)):
+        row, column = np.uint64(np.int64(true[i]) - low), np.uint64(np.int64(predicted[i]) - low)
+        if row >= width or column >= width:
+            return -1
+        count = block[row, column]
+        block[row, column] = (np.int64(count) + 1) & 255
+        if count == 255:
+            carries[carried] = row * width + column
+            carried += 1
+    return carried
 
 
 @kernel()
@@ -148,6 +168,8 @@ class IntegerPairs:
     def _add_otherwise(self, true: Array, predicted: Array) -> bool:
         """Before the kernel is compiled, or for so many rows that threads share them."""
         rows = len(true)
+        if rows >= 2 * _ROWS_PER_THREAD and self.block.size > _CACHED_CELLS:
+            return self._add_in_bytes(true, predicted)
         count = _count_pairs.choose(1e-6 * rows)
         if rows < 2 * _ROWS_PER_THREAD:
             return bool(count(true, predicted, self.low, self.block))
@@ -161,10 +183,26 @@ class IntegerPairs:
         whole = [block for block in blocks if block is not None]
         if len(whole) < len(blocks):
             return False
-        if self.events == rows:
-            self.block = whole.pop()
         for block in whole:
             self.block += block
+        return True
+
+    def _add_in_bytes(self, true: Array, predicted: Array) -> bool:
+        count = _count_in_bytes.choose(1e-6 * len(true))
+
+        def count_share(share: slice) -> tuple[Array, Array] | None:
+            block = np.zeros(self.block.shape, np.uint8)
+            carries = np.empty((share.stop - share.start) // 256, np.int64)
+            carried = count(true[share], predicted[share], self.low, block, carries)
+            return None if carried < 0 else (block, carries[:carried])
+
+        parts = in_threads(count_share, shares(len(true), max(_ROWS_PER_THREAD, self.block.size)))
+        whole = [part for part in parts if part is not None]
+        if len(whole) < len(parts):
+            return False
+        for block, carries in whole:
+            self.block += block
+            np.add.at(self.block.ravel(), carries, np.uint32(256))
         return True
 
 

@@ -96,3 +96,13 @@ def test_weighted_indicators(density):
     np.testing.assert_allclose(tags.to_numpy(), expected, atol=1e-9)
     f1 = metrics.f1_score(true, predicted, average="samples", sample_weight=w, zero_division=0)
     assert tags.metric("samples_f1", zero_division=0) == pytest.approx(f1)
+
+
+def test_a_large_batch_of_many_classes_carries_past_a_byte(monkeypatch):
+    monkeypatch.setattr(jit, "mode", "compile")
+    true, predicted = np.random.default_rng(4).zipf(1.5, (2, 1_100_000)) % 400
+    true[1] = 401  # outside the range that a sample finds
+    cm = ConfusionMatrix()
+    cm.update_many(true, predicted)
+    assert cm.accuracy() == (true == predicted).mean()
+    np.testing.assert_array_equal(cm.to_numpy(), metrics.confusion_matrix(true, predicted))
