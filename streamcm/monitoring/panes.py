@@ -64,9 +64,11 @@ class Panes:
         assert self.window is not None
         rows, done = len(micros), 0
         if locate := _locate.if_worthwhile(5e-5 + 1e-8 * rows):
-            # A sample of the rest nearly always brings in every new pane.
-            for stride in (0, 61, 7):
-                if stride and self.codes_of(micros[done::stride]) is None:
+            # A sample of the rest nearly always brings in every new pane. NumPy keeps the GIL for
+            # a small one, which saves threads a wait at every call.
+            for sample in (0, 400, 400, rows // 8 + 1):
+                stride = -(-(rows - done) // sample) if sample else 0
+                if sample and self.codes_of(np.append(micros[done::stride], micros[-1])) is None:
                     return False
                 if len(self):
                     rate = 1 / self.window.nominal_pane

@@ -43,22 +43,30 @@ class SliceGroups:
 
 
 def grouped_cells(
-    view: View, plan: WindowPlan, groups: SliceGroups
+    view: View, plan: WindowPlan, groups: SliceGroups, *, in_order: bool = True
 ) -> Iterator[tuple[Array, Array, Entries]]:
-    """Runs of groups in order: each one's window and slices, and its (group, row, column) cells."""
-    sizes = len(plan.starts), groups.count, *view.reading.sizes
+    """Runs of groups: each one's window and slices, and its (group, row, column) cells."""
+    tables = plan.first, groups.of_slice, view.reading.rows, view.reading.columns
+    if in_order or plan.span > 1 or any(np.bincount(t[t >= 0]).max(initial=0) > 1 for t in tables):
+        parts = _added_up(view, plan, groups)
+    else:  # no two cells meet, so they can be read as they are stored
+        parts = (part.mapped(*tables).counted() for part in view.cells.chunks(whole_axes=2))
+    for part in filter(len, parts):
+        pairs = part.codes[PANE].astype(np.int64) * groups.count + part.codes[SLICE]
+        starts = run_starts(pairs)
+        group = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(pairs)))
+        windows, slices = part.codes[PANE, starts], part.codes[SLICE, starts]
+        yield windows, slices, part.at(group, part.codes[ROW], part.codes[COLUMN])
+
+
+def _added_up(view: View, plan: WindowPlan, groups: SliceGroups) -> Iterator[Entries]:
     for panes in _pane_runs(view, plan):
-        cells = Cells(*sizes)
+        cells = Cells(len(plan.starts), groups.count, *view.reading.sizes)
         for part in view.resolved(plan.first, groups.of_slice, panes):
             cells.add(part)
         if plan.span > 1:
             cells = _moving_sums(cells, plan)
-        for part in cells.frozen(np.flatnonzero(plan.shown)).chunks(whole_axes=2):
-            pairs = part.codes[PANE].astype(np.int64) * groups.count + part.codes[SLICE]
-            starts = run_starts(pairs)
-            group = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(pairs)))
-            windows, slices = part.codes[PANE, starts], part.codes[SLICE, starts]
-            yield windows, slices, part.at(group, part.codes[ROW], part.codes[COLUMN])
+        yield from cells.frozen(np.flatnonzero(plan.shown)).chunks(whole_axes=2)
 
 
 def results_table(
@@ -71,10 +79,12 @@ def results_table(
 ) -> pa.Table:
     names = [name + end for name in metrics for end in ("", "_low", "_high")[: 3 if z else 1]]
     row_keys, parts = [np.empty(0, np.int64)], []
-    for windows, slices, cells in grouped_cells(view, plan, groups):
+    # Seeded resampling depends on the order of a group's cells.
+    for windows, slices, cells in grouped_cells(view, plan, groups, in_order=per_class or bool(z)):
         parts.append(measured := view.reading.measure(cells, metrics, per_class, z))
         row_keys.append((windows.astype(np.int64) * groups.count + slices)[measured.groups])
-    keys = measured_keys = np.concatenate(row_keys)
+    order = np.concatenate(row_keys).argsort(kind="stable")
+    keys = measured_keys = np.concatenate(row_keys)[order]
     waiting = (
         None
         if view.label_status is None
@@ -84,7 +94,7 @@ def results_table(
         keys = np.union1d(keys, waiting.keys)
 
     def column(arrays: list[Any], nothing: Any) -> pa.Array:
-        values = np.concatenate(arrays) if arrays else np.full(0, nothing)
+        values = np.concatenate(arrays)[order] if arrays else np.full(0, nothing)
         if len(keys) > len(values):
             values, found = (
                 np.full(len(keys), nothing if values.dtype.kind in "fb" else 0, values.dtype),
