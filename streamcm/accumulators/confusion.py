@@ -212,7 +212,8 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
         except InputError:
             self._batches.forget_classes_after(known)
             raise
-        counts.reserve()
+        if max(known - 1, 0).bit_length() < (len(counts.classes.values) - 1).bit_length():
+            counts.reserve()  # room comes in powers of two
         if event < 0:
             counts.left_out[_REASONS[event]] += 1
             return
@@ -228,7 +229,8 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
         self._know(y_pred, event & CLASS_MASK)
 
     def _know(self, value: Any, code: int) -> None:
-        if _HAS_GIL and can_be_a_key(value) and value not in self._columns:
+        is_key = type(value) in (int, str) or can_be_a_key(value)
+        if _HAS_GIL and is_key and value not in self._columns:
             self._columns[value] = code
             if code not in self._counts.ignored:
                 self._rows[value] = code << CLASS_BITS

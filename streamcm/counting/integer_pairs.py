@@ -15,6 +15,7 @@ from streamcm.metrics.margins import Array
 _ROWS_PER_THREAD = 1 << 19
 _MOST_EVENTS = 2**32 - 1  # counters are 32 bits wide, so that more of them stay in the cache
 _SAMPLE = 4096
+_RUN = 64  # rows
 _CACHED_CELLS = 1 << 17
 
 
@@ -48,21 +49,32 @@ def _count_pairs(true: Array, predicted: Array, low: int, block: Array) -> bool:
 
 
 @kernel()
-def _count_in_bytes(true: Array, predicted: Array, low: int, block: Array, carries: Array) -> int:
-    """For blocks that fit the cache only as bytes. Lists the cell each time that one passes 255.
+def _count_in_bytes(
+    true: Array, predicted: Array, low: int, side: int, cells: Array, keys: Array, carries: Array
+) -> int:
+    """For blocks that fit the cache only as bytes. The busy diagonal gets a last row of its own.
 
-    Returns the length of that list, or -1 if a pair falls outside the block.
+    Lists a cell each time that it passes 255, and returns how often, or -1 for a pair outside.
     """
-    width, carried = np.uint64(len(block)), 0
-    for i in range(len(true)):
-        row, column = np.uint64(np.int64(true[i]) - low), np.uint64(np.int64(predicted[i]) - low)
-        if row >= width or column >= width:
+    width, carried = np.uint64(side), 0
+    for start in range(0, len(true), _RUN):
+        trues, predictions = true[start : start + _RUN], predicted[start : start + _RUN]
+        highest = np.uint64(0)
+        for i in range(len(trues)):  # this loop vectorises, and the next cannot
+            row = np.uint64(np.int64(trues[i]) - low)
+            column = np.uint64(np.int64(predictions[i]) - low)
+            highest = max(highest, max(row, column))
+            row = width if row == column else row
+            keys[i] = np.uint32(row) * np.uint32(width) + np.uint32(column)
+        if highest >= width:
             return -1
-        count = block[row, column]
-        block[row, column] = (np.int64(count) + 1) & 255
-        if count == 255:
-            carries[carried] = row * width + column
-            carried += 1
+        for i in range(len(trues)):
+            key = keys[i]
+            count = cells[key]
+            cells[key] = (np.int64(count) + 1) & 255
+            if count == 255:
+                carries[carried] = key
+                carried += 1
     return carried
 
 
@@ -188,21 +200,27 @@ class IntegerPairs:
         return True
 
     def _add_in_bytes(self, true: Array, predicted: Array) -> bool:
-        count = _count_in_bytes.choose(1e-6 * len(true))
+        count, side = _count_in_bytes.choose(1e-6 * len(true)), len(self.block)
 
         def count_share(share: slice) -> tuple[Array, Array] | None:
-            block = np.zeros(self.block.shape, np.uint8)
+            cells, keys = np.zeros((side + 1) * side, np.uint8), np.empty(_RUN, np.uint32)
             carries = np.empty((share.stop - share.start) // 256, np.int64)
-            carried = count(true[share], predicted[share], self.low, block, carries)
-            return None if carried < 0 else (block, carries[:carried])
+            carried = count(true[share], predicted[share], self.low, side, cells, keys, carries)
+            return None if carried < 0 else (cells, carries[:carried])
 
         parts = in_threads(count_share, shares(len(true), max(_ROWS_PER_THREAD, self.block.size)))
         whole = [part for part in parts if part is not None]
         if len(whole) < len(parts):
             return False
-        for block, carries in whole:
-            self.block += block
-            np.add.at(self.block.ravel(), carries, np.uint32(256))
+        total = whole[0][0].astype(np.uint32)
+        for cells, _ in whole[1:]:
+            total += cells
+        np.add.at(total, np.concatenate([carries for _, carries in whole]), np.uint32(256))
+        block = total[:-side].reshape(side, side)
+        np.fill_diagonal(block, total[-side:])
+        if self.events > len(true):
+            block += self.block
+        self.block = block
         return True
 
 

@@ -173,7 +173,8 @@ class LabelSets:
         rows = self._column_rows(true, (true, predicted), "y_true")
         codes = np.full((2, len(events)), EVENT_ROW, np.int32)
         self._triples.encode(packed(events.codes.astype(np.int64)), codes[1])
-        return Entries.joined([events.at(*codes), cells.mapped(rows)]), rows
+        in_order = events.at(*codes)[codes[1].argsort()]  # which spares the store a long sort
+        return Entries.joined([in_order, cells.mapped(rows)]), rows
 
     def _raise_refusal(self, rows: Array, owners: Any, name: str) -> None:
         if error := self._labels.refusal(rows, name):

@@ -104,5 +104,6 @@ def test_a_large_batch_of_many_classes_carries_past_a_byte(monkeypatch):
     true[1] = 401  # outside the range that a sample finds
     cm = ConfusionMatrix()
     cm.update_many(true, predicted)
+    cm.update_many(true, predicted)
     assert cm.accuracy() == (true == predicted).mean()
-    np.testing.assert_array_equal(cm.to_numpy(), metrics.confusion_matrix(true, predicted))
+    np.testing.assert_array_equal(cm.to_numpy(), 2 * metrics.confusion_matrix(true, predicted))
