@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from streamcm.counting.columns import as_column, check_lengths, is_scalar
 from streamcm.counting.labels import Label, as_label, listed
 from streamcm.counting.numbers import as_numbers
+from streamcm.counting.tensors import is_tensor, to_host
 from streamcm.errors import InputError, RowError, shown
 from streamcm.metrics.margins import Array
 
@@ -19,6 +21,8 @@ _SUM_TOLERANCE = 0.05  # room for probabilities that were saved with two decimal
 
 def as_row(probabilities: Any, labels: Sequence[Label]) -> list[Any]:
     """One event's. A mapping may leave out classes whose probability is 0, as river's do."""
+    if is_tensor(probabilities):
+        probabilities = to_host(probabilities)
     is_dict = type(probabilities) is dict
     if is_dict and set(map(type, probabilities)) <= {int, str} and tuple(probabilities) == labels:
         return list(probabilities.values())
@@ -45,6 +49,8 @@ def is_distribution(row: list[Any], classes: int) -> bool:
 
 def as_matrix(table: Any, labels: Sequence[Label]) -> Array:
     """Floats shaped (events, classes), with NaN where a value is missing."""
+    if is_tensor(table):
+        return _unnamed(to_host(table), labels)
     if isinstance(table, Mapping):
         names = list(table)
     elif hasattr(table, "column_names"):
@@ -74,13 +80,21 @@ def unscored_rows(matrix: Array) -> Array:
 
 
 def _chosen(names: list[Any], labels: Sequence[Label]) -> list[Any]:
-    """The columns named after the labels, behind any one prefix; failing that, all in order."""
+    """The columns named after the labels, within any one pattern; failing that, all in order."""
     by_text, first = {str(name): name for name in names}, str(labels[0])
-    prefixes = [text.removesuffix(first) for text in by_text if text.endswith(first)]
-    whole = [p for p in prefixes if all(f"{p}{label}" in by_text for label in labels)]
-    if len(whole) == 1 or "" in whole:
-        return [by_text[f"{min(whole)}{label}"] for label in labels]
-    if len(names) != len(labels) or any(str(label) in by_text for label in labels):
+    patterns = {
+        part(first)[::2] for t in by_text if first in t for part in (t.partition, t.rpartition)
+    }
+    whole = [(a, z) for a, z in patterns if all(f"{a}{label}{z}" in by_text for label in labels)]
+    if len(whole) == 1 or ("", "") in whole:
+        before, after = min(whole)
+        return [by_text[f"{before}{label}{after}"] for label in labels]
+    # A name that holds a label as a word may stand anywhere, so order would be a guess.
+    words = {word for text in by_text for word in (text, *re.split(r"[\W_]+", text))}
+    is_named = any(
+        str(label) in words or any(t.endswith(f"_{label}") for t in by_text) for label in labels
+    )
+    if len(names) != len(labels) or is_named:
         raise _wrong_shape(labels, f"the columns {listed(names)}")
     return names
 

@@ -102,7 +102,10 @@ def best_threshold(
         if limits is not None and not isinstance(limits, Mapping):
             raise InputError(f"give limits by name, as in {{'fpr': 0.01}}, not {shown(limits)}")
         for name, limit in (limits or {}).items():
-            allowed &= holds(sweep.values(_label_question(name)), _finite(limit, "a limit"))
+            limited = _label_question(name)
+            if _finite(limit, "a limit") > 1 and not limited.metric.is_count:
+                raise InputError(f"{name} is at most 1, so give a share, not {shown(limit)}")
+            allowed &= holds(sweep.values(limited), as_number(limit))
             wanted.append(f"{name} {sign} {shown(limit)}")
     if budget is not None:
         if 0 < _finite(budget, "budget") < 1 and sweep.flagged.dtype.kind != "f":

@@ -23,6 +23,7 @@ from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import Label, can_be_a_key
 from streamcm.counting.numbers import as_weight, weights_of
 from streamcm.counting.score_kernels import ScoreBlock, count_scores
+from streamcm.counting.tensors import flattened, is_tensor
 from streamcm.counting.vocabulary import IGNORED, MISSING
 from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
@@ -128,6 +129,8 @@ class ScoreHistogram(ScoreReads, Accumulator):
 
     def update_many(self, y_true: Any, y_score: Any, w: Any = None, t: Any = None) -> None:
         """Count a batch: lists, NumPy, Arrow, pandas or Polars. If it is refused, none counts."""
+        if is_tensor(y_score) and getattr(y_true, "shape", None) == y_score.shape:  # such as masks
+            y_true, y_score, w, t = flattened(y_true=y_true, y_score=y_score, w=w, t=t)
         if getattr(y_score, "ndim", 1) == 2 and y_score.shape[1] > 1:
             raise InputError(
                 f"y_score must hold one score for each event, but its shape is {y_score.shape}; "

@@ -26,6 +26,10 @@ def as_column(values: Any, name: str) -> Column:
     """One value an event, without copying typed data. Numbers without nulls come as NumPy."""
     if isinstance(values, list | tuple):
         return values
+    if type(values) is np.ndarray:
+        return _numpy(values, name)
+    if is_arrow(values) and hasattr(values, "null_count"):
+        return _arrow(values)
     if is_tensor(values):
         return _numpy(to_host(values), name)
     library = type(values).__module__.partition(".")[0]

@@ -87,7 +87,7 @@ def _weigh_pairs(true: Array, predicted: Array, weights: Array, low: int, sums: 
     width, bad, weighs = np.uint64(len(sums)), False, False
     for i in range(len(true)):
         row, column = np.uint64(np.int64(true[i]) - low), np.uint64(np.int64(predicted[i]) - low)
-        bad |= (row >= width) | (column >= width)
+        bad |= bool((row >= width) | (column >= width))
         bad |= not ((weights[i] >= 0) & (weights[i] <= HEAVIEST))
         weighs |= weights[i] != 1
     if bad or not weighs:

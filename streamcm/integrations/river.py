@@ -116,13 +116,20 @@ class Metric(ClassificationMetric):  # type: ignore[misc]
 
 # River picks models with >, sorted() and max(). A plain NaN compares as neither better nor
 # worse, so a model that never predicts the class would keep the lead that it started with.
+# Its bandits multiply by a sign and add a bonus, for which these stand for the worst rate.
 
 
 class _BelowAll(float):
+    def __rmul__(self, sign: float) -> float:
+        return 0.0
+
     def __lt__(self, other: float) -> bool:
         return other == other
 
 
 class _AboveAll(float):
+    def __rmul__(self, sign: float) -> float:
+        return sign * 1.0
+
     def __gt__(self, other: float) -> bool:
         return other == other

@@ -1,7 +1,14 @@
 import numpy as np
 import pytest
 
-from streamcm import ConfusionMatrix, InputError, Last, MultilabelMatrix
+from streamcm import (
+    ClassProbabilities,
+    ConfusionMatrix,
+    InputError,
+    Last,
+    MultilabelMatrix,
+    ScoreHistogram,
+)
 from streamcm.counting import tensors
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
@@ -87,3 +94,17 @@ def test_two_dimensions_are_indicators_to_a_multilabel_matrix():
     tags, true = MultilabelMatrix(), torch.tensor([[1, 0, 1], [0, 1, 0]])
     tags.update_many(true, torch.eye(2, 3, dtype=torch.bfloat16, requires_grad=True))
     assert tags.metric("micro_f1") == 0.8
+
+
+@pytest.mark.parametrize("prepare", [lambda t: t.requires_grad_(), lambda t: t.bfloat16()])
+def test_class_probabilities_take_a_models_output_as_it_is(prepare):
+    probabilities, output = ClassProbabilities([0, 1]), prepare(torch.tensor([[0.25, 0.75]]))
+    probabilities.update_many(torch.tensor([1]), output)
+    probabilities.update(0, output[0])
+    assert probabilities.predictions().to_numpy().tolist() == [[0, 1], [0, 1]]
+
+
+def test_scores_take_masks():
+    scores = ScoreHistogram()
+    scores.update_many(torch.eye(3)[None], torch.eye(3)[None] * 0.5 + 0.25)
+    assert (scores.n, scores.roc_auc()) == (9, 1)

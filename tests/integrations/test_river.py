@@ -14,6 +14,8 @@ from river import (
     metrics,
     model_selection,
     naive_bayes,
+    optim,
+    preprocessing,
     utils,
 )
 from sklearn import metrics as reference
@@ -159,3 +161,13 @@ def test_an_untrained_models_none_is_skipped_and_shown():
     metric.update("a", None)
     metric.update("a", "a")
     assert repr(metric) == "accuracy: 1.0000 (1 missing)"
+
+
+def test_a_bandit_can_choose_while_a_metric_is_undefined():
+    rates = (1e-4, 0.1, 0.01, 3)
+    models = [
+        preprocessing.StandardScaler() | linear_model.LogisticRegression(optim.SGD(rate))
+        for rate in rates
+    ]
+    chooser = model_selection.BanditClassifier(models, Metric("precision"), bandit.UCB(1, seed=1))
+    assert evaluate.progressive_val_score(datasets.Phishing(), chooser, Metric()).get() > 0.7
