@@ -6,14 +6,15 @@ and `python benchmarks/test_join.py fill PATH` to make it beforehand.
 
 import json
 import os
-import resource
 import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
 from streamcm import Store
 
@@ -76,9 +77,9 @@ def sustain(path, save_every=SAVE_EVERY, messages=MESSAGES):
                 part.save({"predictions": done, "labels": done})
         part.save({})
         seconds = time.perf_counter() - started - making
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        status = Path("/proc/self/status").read_text()  # getrusage inherits the parent's peak
         monitor = store.monitor()
-    megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    megabytes = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
     found = {"tally": monitor.tally, "accuracy": monitor.snapshot().accuracy()}
     print(json.dumps({"rate": int(messages) / seconds, "megabytes": megabytes, **found}))
 
@@ -88,6 +89,7 @@ def _apart(*arguments):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_join_with_ten_million_ids_waiting(figure, tmp_path):
     filled = os.environ.get("STREAMCM_JOIN_FILE", tmp_path / "filled.db")
     if not os.path.exists(filled):
