@@ -30,7 +30,8 @@ class Batches:
 
     def __init__(self, counts: MatrixCounts) -> None:
         self._counts = counts
-        encoder = Encoder(self.predicted_code)
+        at_once = counts.classes.integer_codes if counts.rules.labels is None else None
+        encoder = Encoder(self.predicted_code, at_once)
         self._encoders = Encoder(self.true_code) if counts.ignored else encoder, encoder
         # Any pair that fits these counters is acceptable, so it needs no other check.
         self.pairs: IntegerPairs | None = None

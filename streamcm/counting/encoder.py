@@ -35,10 +35,17 @@ class Encoder(dict[Any, int]):
     A value that `resolve` refuses gets the code BAD, and so do new values after it, unseen:
     a column of scores or ids is refused quickly. The caller then raises `refusal` and calls
     `forget`. A missing value must get a code of its own, not a refusal.
+
+    `resolve_integers` may answer for many distinct integers at once, or decline with None.
     """
 
-    def __init__(self, resolve: Callable[[Any], int]) -> None:
+    def __init__(
+        self,
+        resolve: Callable[[Any], int],
+        resolve_integers: Callable[[list[int]], list[int] | None] | None = None,
+    ) -> None:
         self._resolve = resolve
+        self._resolve_integers = resolve_integers
         self._tables: dict[str, Table] = {}
         self._refused: InputError | None = None
 
@@ -246,9 +253,16 @@ class Encoder(dict[Any, int]):
 
             if pa.types.is_string_view(values.type):
                 values = values.cast(pa.large_string())
+        are_integers = isinstance(values, np.ndarray) and values.dtype.kind in "iu"
+        at_once = self._resolve_integers if are_integers else None
         for start in range(0, len(rows), _HEAD):
             part = slice(start, start + _HEAD)
-            self._objects(_chosen(values, rows[part]), codes[part])
+            chosen = _chosen(values, rows[part])
+            if at_once and (found := at_once(chosen)):
+                codes[part] = found
+                self.update(zip(chosen, found, strict=True))
+            else:
+                self._objects(chosen, codes[part])
             if self._refused:
                 break
         return codes

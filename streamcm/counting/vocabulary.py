@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from itertools import count, filterfalse
 from typing import Any
 
 from streamcm.counting.labels import check_same_kind
@@ -55,6 +56,19 @@ class Classes(Vocabulary):
     def check_kind(self, value: object) -> None:
         if self._first_typed is not None:
             check_same_kind(value, self.values[self._first_typed])
+
+    def integer_codes(self, distinct: list[int]) -> list[int] | None:
+        """Many codes at once, or None where `code` has to look at each value."""
+        if not self.values:
+            self.code(distinct[0])
+        if self._first_typed is None or isinstance(self.values[self._first_typed], str):
+            return None
+        known, new = len(self.values), list(filterfalse(self.codes.__contains__, distinct))
+        if known + len(new) > MOST_CLASSES:
+            return None
+        self.values += new
+        self.codes.update(zip(new, count(known)))
+        return list(map(self.codes.__getitem__, distinct))
 
     def truncate(self, length: int) -> None:
         super().truncate(length)
