@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.matrix_counts import MatrixCounts
-from streamcm.counting.columns import Column, as_column
+from streamcm.counting.columns import Column, as_column, short_texts
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries, weight_sums
 from streamcm.counting.integer_pairs import COUNTABLE, IntegerPairs, span_of
@@ -71,8 +71,12 @@ class Batches:
     def short_lists(self, y_true: Any, y_pred: Any) -> tuple[list[Any], list[Any]] | None:
         """A batch as Python values, if those would cost less than setting up its columns."""
         kind = type(y_true)
-        if kind is not type(y_pred) or kind not in (list, np.ndarray):
+        if kind is not type(y_pred):
             return None
+        if kind not in (list, np.ndarray):
+            true = short_texts(y_true, _SHORT // 2)
+            predicted = true and short_texts(y_pred, _SHORT // 2)
+            return (true, predicted) if true and predicted else None
         if kind is list:
             return (y_true, y_pred) if len(y_true) <= _SHORT >= len(y_pred) else None
         has_window = self._counts.ledger.window is not None

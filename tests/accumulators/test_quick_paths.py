@@ -1,6 +1,9 @@
 """The shortcuts for weights, short batches, reverts and single rows give the plain answers."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn import metrics
@@ -107,3 +110,17 @@ def test_a_large_batch_of_many_classes_carries_past_a_byte(monkeypatch):
     cm.update_many(true, predicted)
     assert cm.accuracy() == (true == predicted).mean()
     np.testing.assert_array_equal(cm.to_numpy(), 2 * metrics.confusion_matrix(true, predicted))
+
+
+@pytest.mark.parametrize("container", [pa.array, pl.Series, lambda v: pd.Series(v, dtype="string")])
+def test_short_columns_of_text_count_skip_and_refuse_as_lists_do(container):
+    true, predicted = (column[:300].astype(str).tolist() for column in (TRUE, PREDICTED))
+    true[250] = None
+    cm, whole = (ConfusionMatrix(ignore="4", missing="skip", window=Last(100)) for _ in range(2))
+    for start in range(0, 300, 20):
+        cm.update_many(*(container(column[start : start + 20]) for column in (true, predicted)))
+    with pytest.raises(InputError, match="differ in length"):
+        cm.update_many(container(["0", "1"]), container(["0"]))
+    whole.update_many(true, predicted)
+    assert cm.to_arrow() == whole.to_arrow()
+    assert cm.tally == whole.tally
