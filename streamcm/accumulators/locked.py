@@ -6,9 +6,12 @@ import threading
 from typing import Any, Generic, Self, TypeVar
 
 from streamcm.accumulators.base import State, check_mergeable
+from streamcm.accumulators.ledger_counts import LedgerCounts
+from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.interrupts import uninterrupted
 
 Counts = TypeVar("Counts", bound=Any)
+InLedger = TypeVar("InLedger", bound=LedgerCounts[Any])
 
 
 class LockedState(State, Generic[Counts]):
@@ -48,3 +51,25 @@ class LockedState(State, Generic[Counts]):
         with first, threading.Lock() if second is first else second:
             self._settled().absorb(other._settled())
             self._followers = {}
+
+
+class LedgerState(LockedState[InLedger]):
+    """A state whose cells sit in a ledger, which may have a window."""
+
+    __slots__ = ()
+
+    @property
+    def n(self) -> int:
+        """The number of events."""
+        with self._lock:
+            return self._settled().ledger.n
+
+    @property
+    def weighted(self) -> bool:
+        """Whether the cells hold weights rather than plain counts."""
+        with self._lock:
+            return bool(self._settled().ledger.cells.weighted)
+
+    @property
+    def window(self) -> Last | Decay | None:
+        return self._counts.ledger.window

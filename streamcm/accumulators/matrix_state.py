@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamcm.accumulators.locked import LockedState
+from streamcm.accumulators.locked import LedgerState
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.metric_methods import Average, MetricMethods
-from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.entries import WEIGHT
 from streamcm.counting.labels import Label
 from streamcm.errors import InputError, shown
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from streamcm.accumulators.snapshot import Snapshot
 
 
-class MatrixState(MetricMethods, LockedState[MatrixCounts]):
+class MatrixState(MetricMethods, LedgerState[MatrixCounts]):
     """Every read takes the lock, and sees the counts with all waiting events in them."""
 
     __slots__ = ()
@@ -32,22 +31,10 @@ class MatrixState(MetricMethods, LockedState[MatrixCounts]):
         return Snapshot._around(self._copied_counts(windowed=False))
 
     @property
-    def n(self) -> int:
-        """The number of events."""
-        with self._lock:
-            return self._settled().ledger.n
-
-    @property
     def total_weight(self) -> float:
         """The weighted or decayed sum of the events."""
         with self._lock:
             return float(self._settled().margins().total)
-
-    @property
-    def weighted(self) -> bool:
-        """Whether the cells hold weights rather than plain counts."""
-        with self._lock:
-            return self._settled().ledger.cells.weighted
 
     @property
     def labels(self) -> list[Label]:
@@ -64,10 +51,6 @@ class MatrixState(MetricMethods, LockedState[MatrixCounts]):
             return (
                 counts.rules.positive_among(seen, "") if counts.rules.has_positive(seen) else None
             )
-
-    @property
-    def window(self) -> Last | Decay | None:
-        return self._counts.ledger.window
 
     def __getitem__(self, cell: tuple[Any, Any]) -> float:
         if not isinstance(cell, tuple) or len(cell) != 2:

@@ -6,14 +6,13 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from streamcm.accumulators.locked import LockedState
+from streamcm.accumulators.locked import LedgerState
 from streamcm.accumulators.matrix_counts import FADED
 from streamcm.accumulators.matrix_reads import Normalize, tally_of
 from streamcm.accumulators.metric_methods import Average, MetricMethods
 from streamcm.accumulators.score_classes import TwoClasses, positive_of, two_classes
 from streamcm.accumulators.score_counts import ScoreCounts, one_group
 from streamcm.accumulators.score_thresholds import ThresholdSnapshot, best_threshold, matrix_at
-from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.entries import Entries
 from streamcm.counting.labels import Label
 from streamcm.errors import InputError
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
     from streamcm.accumulators.scores import ScoreSnapshot
 
 
-class ScoreReads(MetricMethods, LockedState[ScoreCounts]):
+class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
     """Every read takes the lock. A metric that is undefined, as AUC is for one class, is NaN."""
 
     __slots__ = ()
@@ -52,20 +51,9 @@ class ScoreReads(MetricMethods, LockedState[ScoreCounts]):
         return ScoreSnapshot._around(self._copied_counts(windowed=False))
 
     @property
-    def n(self) -> int:
-        """The number of events."""
-        with self._lock:
-            return self._settled().ledger.n
-
-    @property
     def total_weight(self) -> float:
         """The weighted or decayed sum of the events."""
         return float(self._present()[1].amounts.sum())
-
-    @property
-    def weighted(self) -> bool:
-        with self._lock:
-            return self._settled().ledger.cells.weighted
 
     @property
     def tally(self) -> dict[str, int]:
@@ -91,10 +79,6 @@ class ScoreReads(MetricMethods, LockedState[ScoreCounts]):
     def threshold(self) -> float | None:
         """Where label metrics are read, if they can be without `at`."""
         return self._counts.threshold
-
-    @property
-    def window(self) -> Last | Decay | None:
-        return self._counts.ledger.window
 
     def roc_auc(self) -> float:
         """The chance that a positive outscores a negative, to within `roc_auc_bound()`."""

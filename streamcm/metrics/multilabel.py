@@ -17,7 +17,7 @@ from streamcm.errors import InputError, shown
 from streamcm.metrics.catalog import METRICS, Metric
 from streamcm.metrics.formulas import N
 from streamcm.metrics.margins import Array, RaggedMargins, one_against_rest, ratio
-from streamcm.metrics.question import AVERAGES, Question, ask
+from streamcm.metrics.question import AVERAGES, Question, ask, split_average
 
 EVENT_ROW = 0
 
@@ -61,13 +61,7 @@ def ask_of_sets(
             raise InputError(f"{name} describes whole events, so it takes no average= or beta=")
         metric, options = SET_METRICS[name], ask("accuracy", zero_division=zero_division)
         return replace(options, name=name, metric=metric, formula=metric.terms, terms=metric.terms)
-    prefix, _, base = name.partition("_")
-    if prefix not in (*AVERAGES, "samples"):
-        base = name
-    elif average in (None, prefix):
-        average = prefix
-    else:
-        raise InputError(f"{shown(name)} contradicts average={shown(average)}")
+    base, average = split_average(name, average, (*AVERAGES, "samples"))
     if not _is_per_label(base):
         raise InputError(
             f"label sets have no metric called {shown(name)}. The names are "

@@ -63,17 +63,23 @@ def ask(
     return _ask(name, average, beta, zero_division)
 
 
+def split_average(
+    name: str, average: str | None, prefixes: tuple[str, ...]
+) -> tuple[str, str | None]:
+    """The name without its prefix, and the average that the prefix or the argument gives."""
+    prefix, _, base = name.partition("_")
+    if prefix not in prefixes:
+        return name, average
+    if average not in (None, prefix):
+        raise InputError(f"{shown(name)} contradicts average={shown(average)}")
+    return base, prefix
+
+
 @lru_cache(maxsize=512)
 def _ask(
     name: str, average: str | None, beta: float | None, zero_division: float | None
 ) -> Question:
-    prefix, _, base = name.partition("_")
-    if prefix not in AVERAGES:
-        base = name
-    elif average in (None, prefix):
-        average = prefix
-    else:
-        raise InputError(f"{shown(name)} contradicts average={average!r}")
+    base, average = split_average(name, average, AVERAGES)
     if beta is not None and base != "fbeta":
         raise InputError(f"beta= belongs to fbeta, not to {shown(name)}")
     if base not in METRICS and (spelled := _F_WITH_BETA.fullmatch(base)):

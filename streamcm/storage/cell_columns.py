@@ -69,6 +69,11 @@ def read_count(value: Any) -> int:
     return int(value)
 
 
+def reason_details(left_out: Counter[str]) -> dict[str, int]:
+    """The reasons that occur, in order of name."""
+    return dict(sorted((+left_out).items()))
+
+
 def read_reasons(reasons: dict[str, Any]) -> Counter[str]:
     require(not reasons.keys() & {"received", "counted"}, "a reason has a reserved name")
     return Counter({reason: read_count(count) for reason, count in reasons.items()})

@@ -24,6 +24,7 @@ from streamcm.storage.cell_columns import (
     read_count,
     read_entries,
     read_reasons,
+    reason_details,
     require,
 )
 from streamcm.storage.container import Contents
@@ -34,7 +35,7 @@ def write(matrix: MatrixReads) -> tuple[dict[str, Any], dict[str, pa.Array]]:
     cells = counts.ledger.contents()
     details = {
         "classes": counts.rules.as_settings(),
-        "left_out": dict(sorted((+counts.left_out).items())),
+        "left_out": reason_details(counts.left_out),
         "decayed": counts.decayed,
         "heaviest_reverted": counts.heaviest_reverted,
         **ledger_details(counts.ledger),

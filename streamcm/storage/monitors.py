@@ -27,6 +27,7 @@ from streamcm.storage.cell_columns import (
     read_coded,
     read_entries,
     read_reasons,
+    reason_details,
     require,
 )
 from streamcm.storage.container import Contents
@@ -61,7 +62,7 @@ def write(monitor: Monitor) -> tuple[dict[str, Any], dict[str, pa.Array]]:
         "spelled": spelled,
         "horizon": export.horizon,
         "labels": None if export.label_status is None else export.label_status.as_json(),
-        "left_out": dict(sorted((+export.left_out).items())),
+        "left_out": reason_details(export.left_out),
     }
     if +export.day_signs:  # a worker's share, whose times only the whole can judge
         details["day_signs"] = dict(sorted(export.day_signs.items()))

@@ -18,6 +18,7 @@ from streamcm.storage.cell_columns import (
     read_coded,
     read_entries,
     read_reasons,
+    reason_details,
     require,
 )
 from streamcm.storage.container import Contents
@@ -31,7 +32,7 @@ def write(probabilities: ClassProbabilities) -> tuple[dict[str, Any], dict[str, 
     cells = Entries.joined(parts)
     details = {
         "classes": counts.rules.as_settings(),
-        "left_out": dict(sorted((+counts.left_out).items())),
+        "left_out": reason_details(counts.left_out),
         "snapshot": isinstance(probabilities, ProbabilitySnapshot),
     }
     places = np.arange(len(parts), dtype=np.int32).repeat([len(part) for part in parts])

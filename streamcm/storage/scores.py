@@ -20,6 +20,7 @@ from streamcm.storage.cell_columns import (
     read_coded,
     read_entries,
     read_reasons,
+    reason_details,
     require,
 )
 from streamcm.storage.container import Contents
@@ -33,7 +34,7 @@ def write(scores: ScoreReads) -> tuple[dict[str, Any], dict[str, pa.Array]]:
         "classes": counts.rules.as_settings(),
         "bins": counts.bins.as_settings(),
         "threshold": counts.threshold,
-        "left_out": dict(sorted((+counts.left_out).items())),
+        "left_out": reason_details(counts.left_out),
         **ledger_details(counts.ledger),
     }
     true = coded_column(cells.codes[0], counts.classes.values)
