@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from streamcm.accumulators.decaying_pairs import DecayingPairs
+from streamcm.accumulators.ledgers import DecayLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
-from streamcm.counting.columns import Column, as_column, short_texts
+from streamcm.counting.columns import Column, as_column
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries, weight_sums
 from streamcm.counting.integer_pairs import COUNTABLE, IntegerPairs, span_of
@@ -19,6 +21,7 @@ from streamcm.counting.tensors import counted_on_device, flattened, is_tensor
 from streamcm.counting.vocabulary import IGNORED, MISSING, MOST_CLASSES
 from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
+from streamcm.metrics.question import Question
 
 MISSING_HINT = "a missing value is never a class; missing='skip' leaves such events out"
 _SHORT = 128  # rows
@@ -71,17 +74,13 @@ class Batches:
     def short_lists(self, y_true: Any, y_pred: Any) -> tuple[list[Any], list[Any]] | None:
         """A batch as Python values, if those would cost less than setting up its columns."""
         kind = type(y_true)
-        if kind is not type(y_pred):
+        if kind is not type(y_pred) or kind not in (list, np.ndarray):
             return None
-        if kind not in (list, np.ndarray):
-            true = short_texts(y_true, _SHORT // 2)
-            predicted = true and short_texts(y_pred, _SHORT // 2)
-            return (true, predicted) if true and predicted else None
         if kind is list:
-            return (y_true, y_pred) if len(y_true) <= _SHORT >= len(y_pred) else None
+            return (y_true, y_pred) if len(y_true) == len(y_pred) <= _SHORT else None
         has_window = self._counts.ledger.window is not None
         for column in y_true, y_pred:
-            if column.ndim != 1 or len(column) > _SHORT:
+            if column.ndim != 1 or len(column) > _SHORT or column.shape != y_true.shape:
                 return None
             if column.dtype.kind not in ("OUbiu" if has_window else "OU"):
                 return None
@@ -99,28 +98,35 @@ class Batches:
         if len(true) and not (t is None and self._add_integers(true, predicted, weights)):
             self._add_any(true, predicted, weight_sums(weights), t)
 
-    def accuracy(self) -> float | None:
-        """Where every event counts once, accuracy needs no pair sorted into its classes."""
-        ledger, pairs = self._counts.ledger, self.pairs
-        if ledger.window is not None or ledger.cells.weighted:
+    def answer(self, question: Question, label: Any) -> Any:
+        """The metric without sorting the pairs into their classes, or None if that is needed."""
+        counts, pairs = self._counts, self.pairs
+        ledger = counts.ledger
+        is_plain = ledger.window is None and not ledger.cells.weighted
+        if is_plain and question.metric.name == "accuracy" and label is None:
+            if pairs is None and ledger.n:
+                return ledger.cells.hits() / ledger.n
+            if pairs and pairs.is_plain and pairs.events and not counts.ignored:
+                return (ledger.cells.hits() + pairs.hits()) / (ledger.n + pairs.events)
+        if pairs is None or counts.ignored or (waiting := pairs.outcomes()) is None:
             return None
-        hits, events = ledger.cells.hits(), ledger.n
-        if pairs is not None:
-            if not pairs.is_plain or self._counts.ignored:
-                return None
-            hits, events = hits + int(pairs.block.trace()), events + pairs.events
-        return hits / events if events else None
+        return counts.answer_in_python(question, label, waiting)
 
     def settle(self) -> None:
         """Sort the pairs that were counted by value into their classes."""
         pairs, counts = self.pairs, self._counts
         self.pairs = None
         if pairs is not None and pairs.weighted is not None:
-            filled = np.nonzero(pairs.weighted[..., 0])
-            repeats, weights, squares = pairs.weighted[filled].T
+            filled = np.array(np.nonzero(pairs.weighted[..., 0]))
+            repeats, weights, squares = pairs.weighted[*filled].T
             sums = {WEIGHT: weights, SQUARED_WEIGHT: squares}
-            true, predicted = (places + pairs.low for places in filled)
-            self._add_any(true, predicted, sums, None, repeats.astype(np.int64))
+            values = range(pairs.low, pairs.span[1] + 1)
+            cells = counts.recoded(values, Entries(filled, repeats.astype(np.int64), sums))
+            if counts.ignored:
+                is_ignored = np.isin(cells.codes[0], counts.ignored)
+                counts.left_out["ignored"] += int(cells.events[is_ignored].sum())
+                cells = cells[~is_ignored]
+            counts.ledger.add(cells)
         if pairs is None or not pairs.events:
             return
         block = pairs.block
@@ -156,14 +162,36 @@ class Batches:
         if self.pairs is not None and self.pairs.add(true, predicted, weights):
             return True
         ledger = self._counts.ledger
-        if ledger.window is not None or ledger.cells.keeps_totals_for(len(true)):
+        if ledger.window is not None:
+            return self.pairs is None and self._add_to_decaying_pairs(true, predicted, weights)
+        if ledger.cells.keeps_totals_for(len(true)):
             return False
         return self._add_to_wider_pairs(true, predicted, weights)
+
+    def _takes_integers(self) -> bool:
+        values = self._counts.classes.values
+        return not (values and isinstance(values[0], str)) and len(values) <= MOST_CLASSES // 2
+
+    @uninterrupted
+    def _add_to_decaying_pairs(self, true: Array, predicted: Array, weights: Array | None) -> bool:
+        counts, ledger = self._counts, self._counts.ledger
+        if not isinstance(ledger, DecayLedger) or counts.ignored or not self._takes_integers():
+            return False
+        pairs = DecayingPairs.for_batch(ledger.clock, true, predicted)
+        if not (pairs and self._allows_all(pairs) and pairs.add(true, predicted, weights)):
+            return False
+        counts.classes.code(pairs.low)  # from now on, text is refused
+        self.pairs = pairs
+        return True
+
+    def _allows_all(self, pairs: IntegerPairs) -> bool:
+        rules = self._counts.rules
+        return rules.labels is None or all(map(rules.allows, range(pairs.low, pairs.span[1] + 1)))
 
     @uninterrupted
     def _add_to_wider_pairs(self, true: Array, predicted: Array, weights: Array | None) -> bool:
         counts, values = self._counts, self._counts.classes.values
-        if (values and isinstance(values[0], str)) or len(values) > MOST_CLASSES // 2:
+        if not self._takes_integers():
             return False
         self._integers_seen += len(true)
         spans = [self.pairs.span] if self.pairs else []
@@ -173,10 +201,7 @@ class Batches:
             pairs = IntegerPairs.around(spans, self._integers_seen)
             if pairs is None:
                 return False
-            low, high = pairs.span
-            checked = counts.rules.labels is None or all(
-                map(counts.rules.allows, range(low, high + 1))
-            )
+            checked = self._allows_all(pairs)
             if weights is not None and not checked:
                 return False
             if not pairs.add(true, predicted, weights):
@@ -186,7 +211,7 @@ class Batches:
             if self.pairs is not None and not pairs.take_over(self.pairs):
                 self.settle()
             if not values:
-                counts.classes.code(low)  # from now on, text is refused
+                counts.classes.code(pairs.low)  # from now on, text is refused
             self.pairs = pairs
             if not checked:
                 self.settle()

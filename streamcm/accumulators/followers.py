@@ -18,9 +18,8 @@ from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, as_events
 from streamcm.counting.vocabulary import CLASS_BITS
 from streamcm.metrics.margins import Margins
-from streamcm.metrics.question import Question
+from streamcm.metrics.question import FEW_CLASSES, Question
 
-_FEW_CLASSES = 48
 _DIAGONAL = CLASS_MASK + 2  # divides an event exactly when truth and prediction agree
 _EXACT = 2.0**500  # floats times this are whole numbers, and those add without rounding
 _FAINT = 1e-100  # lighter weights are not whole even then, and under decay may soon be gone
@@ -29,7 +28,7 @@ _FAINT = 1e-100  # lighter weights are not whole even then, and under decay may 
 def new_follower(
     counts: MatrixCounts, tail: list[Any], question: Question, label: Any
 ) -> Iterator[Any] | None:
-    metric, few = question.metric, len(counts.classes) <= _FEW_CLASSES
+    metric, few = question.metric, len(counts.classes) <= FEW_CLASSES
     if metric.scope == "ordinal" or (metric.uses_tn and not few):
         return None
     if metric.is_count and counts.decayed:
@@ -50,8 +49,8 @@ def new_follower(
         if question.average == "macro" and few and is_rate and not counts.ignored:
             return _growing_macro(tail, counts.margins(), question)
     if metric.name in ("accuracy", "error_rate"):
-        return _one_class(_Running(counts, tail, pooled=True), question, 0)
-    running = _Running(counts, tail, exact_only=metric.uses_tn or metric.is_count)
+        return _one_class(Running(counts, tail, pooled=True), question, 0)
+    running = Running(counts, tail, exact_only=metric.uses_tn or metric.is_count)
     if question.needs_class:
         return None if code < 0 else _one_class(running, question, code)
     if question.average == "macro" and few and not metric.uses_tn:
@@ -59,21 +58,7 @@ def new_follower(
     return _recomputed(running, question) if metric.uses_tn else _summed(running, question)
 
 
-def outcomes(counts: MatrixCounts, tail: list[Any]) -> Iterator[dict[Any, Any]]:
-    """Each code's tp, fp and fn, while there are no weights. Read them under the lock.
-
-    What the reader adds to the dict lasts until the next event.
-    """
-    if not (counts.decayed or counts.ledger.cells.weighted):
-        running = _Running(counts, tail, exact_only=True)
-        by_name: dict[Any, Any] = {}
-        for changed in running.changes():
-            if changed or not by_name:
-                by_name = {"tp": running.tp, "fp": running.fp, "fn": running.fn}
-            yield by_name
-
-
-class _Running:
+class Running:
     """Each class's tp, fp and fn as Python numbers.
 
     Pooled, every event is of class 0, and a wrong one is predicted as class 1.
@@ -89,14 +74,14 @@ class _Running:
     ) -> None:
         margins, ledger = counts.margins(scaled=False), counts.ledger
         # With few classes a new one ends the follower, as it can change which is positive.
-        spare = [0] * (len(counts.classes) if len(counts.classes) > _FEW_CLASSES else 0)
+        spare = [0] * (len(counts.classes) if len(counts.classes) > FEW_CLASSES else 0)
         self.tp, self.fp, self.fn = (
             part.tolist() + spare for part in (margins.tp, margins.fp, margins.fn)
         )
         if pooled:
             right, wrong = sum(self.tp), sum(self.fn)
             self.tp, self.fp, self.fn = [right, 0], [0, wrong], [wrong, 0]
-        self._pooled = pooled
+        self._pooled, self.position = pooled, 0  # how much of the tail is in them
         self.ignored = set(counts.ignored)
         sizes = margins.tp + margins.fp + margins.fn
         weighs = sizes > 0
@@ -165,6 +150,7 @@ class _Running:
                 else:
                     step = 1
                     position += 1
+            self.position = position
             yield changed
             changed = []
 
@@ -210,7 +196,7 @@ def _growing_macro(tail: list[int], margins: Margins, question: Question) -> Ite
             yield fsum(values) / len(by_class)
 
 
-def _one_class(running: _Running, question: Question, code: int) -> Iterator[float]:
+def _one_class(running: Running, question: Question, code: int) -> Iterator[float]:
     tp, fp, fn, tn = running.tp, running.fp, running.fn, 0
     formula, uses_tn, is_count = question.formula, question.metric.uses_tn, question.gives_count
     for _ in running.changes():
@@ -220,7 +206,7 @@ def _one_class(running: _Running, question: Question, code: int) -> Iterator[flo
         yield top if is_count else top / bottom if bottom else question.undefined
 
 
-def _macro(running: _Running, question: Question) -> Iterator[float]:
+def _macro(running: Running, question: Question) -> Iterator[float]:
     tp, fp, fn = running.tp, running.fp, running.fn
     formula, ignored = question.formula, running.ignored
     by_class: dict[int, float] = {}
@@ -239,7 +225,7 @@ def _macro(running: _Running, question: Question) -> Iterator[float]:
         yield fsum(values) / len(by_class)
 
 
-def _summed(running: _Running, question: Question) -> Iterator[float]:
+def _summed(running: Running, question: Question) -> Iterator[float]:
     """Keeps the sum of each term over the classes, however many they are."""
     tp, fp, fn = running.tp, running.fp, running.fn
     ignored = running.ignored if question.average else ()
@@ -260,17 +246,13 @@ def _summed(running: _Running, question: Question) -> Iterator[float]:
         yield int(top) if question.gives_count else top / bottom
 
 
-def _recomputed(running: _Running, question: Question) -> Iterator[float]:
+def _recomputed(running: Running, question: Question) -> Iterator[float]:
     """Every event changes every class's tn, so there is nothing to keep."""
     ignored = running.ignored if question.average else ()
     for _ in running.changes():
         total = sum(running.tp) + sum(running.fn)
-        terms = [
-            question.terms(tp, fp, fn, total - tp - fp - fn)
-            for code, (tp, fp, fn) in enumerate(
-                zip(running.tp, running.fp, running.fn, strict=True)
-            )
-            if (tp or fp or fn) and code not in ignored
-        ]
-        top, bottom = question.finish(*map(fsum, zip(*terms, strict=True)))
-        yield int(top) if question.gives_count else top / bottom if bottom else question.undefined
+        by_code = enumerate(zip(running.tp, running.fp, running.fn, strict=True))
+        joining = [row for code, row in by_code if any(row) and code not in ignored]
+        if not joining:
+            return
+        yield question.of_classes(joining, total)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,11 @@ from streamcm.counting.pair_cells import PairCells
 from streamcm.errors import InputError, shown
 from streamcm.metrics.margins import Array, Margins
 from streamcm.metrics.ordinal import ordinal_kappa
-from streamcm.metrics.question import Question
+from streamcm.metrics.question import FEW_CLASSES, Question
 
 # A decayed class below this weight is gone: any lighter, and floats lose their precision.
 FADED = 1e-280
+_EXACT_IN_FLOATS = 2**46  # events, even when they are summed over a few classes
 
 
 class MatrixCounts(LedgerCounts[PairCells]):
@@ -91,6 +93,8 @@ class MatrixCounts(LedgerCounts[PairCells]):
         return Margins(amounts[0], amounts[1], amounts[2], averaged)
 
     def answer(self, question: Question, label: Any) -> Any:
+        if (value := self.answer_in_python(question, label, {})) is not None:
+            return value
         code = self.chosen_code(question, label)
         if question.metric.scope != "ordinal":
             return self.margins().answer(question, code).item()
@@ -98,6 +102,44 @@ class MatrixCounts(LedgerCounts[PairCells]):
         places = np.vstack([np.zeros(len(cells), np.int32), cells.codes])
         grades = declared_grades(self.rules, question)
         return ordinal_kappa(question, places, cells.amounts, 1, grades).item()
+
+    def answer_in_python(
+        self, question: Question, label: Any, waiting: dict[Any, list[float]]
+    ) -> float | None:
+        """For few classes, with the tp, fp and fn of events that are not in the ledger yet.
+
+        None leaves the question to the arrays, which also raise the errors.
+        """
+        metric, ledger = question.metric, self.ledger
+        if metric.scope == "ordinal" or len(self.classes.values) > FEW_CLASSES or self.ignored:
+            return None
+        outcomes = self._with_ours(waiting) if ledger.n else waiting
+        if not outcomes or ledger.n > _EXACT_IN_FLOATS:
+            return None
+        total = 0.0
+        if metric.uses_tn or metric.is_count:
+            total = sum([tp + fn for tp, _, fn in outcomes.values()])
+            if type(total) is float or ledger.cells.weighted:
+                return None  # tn would carry rounding residue
+        if self.decayed and min(map(sum, outcomes.values())) * ledger.scale < FADED:
+            return None
+        if not question.needs_class:
+            return question.of_classes(outcomes.values(), total) if label is None else None
+        if label is None and self.rules.has_positive(outcomes):
+            label = self.rules.positive_among(outcomes, question.name)
+        if type(label) not in (int, str) or label not in outcomes:
+            return None
+        tp, fp, fn = outcomes[label]
+        return question.of_class(tp, fp, fn, total - tp - fp - fn)
+
+    def _with_ours(self, waiting: dict[Any, list[float]]) -> dict[Any, list[float]]:
+        events, amounts = (part.T.tolist() for part in self.ledger.cells.totals())
+        for value, counted, row in zip(self.classes.values, events, amounts, strict=False):
+            if value in waiting:
+                waiting[value] = list(map(add, waiting[value], row))
+            elif any(counted):
+                waiting[value] = row
+        return waiting
 
 
 def declared_grades(rules: ClassRules, question: Question) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamcm.accumulators.counters import Counter
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.tail import CLASS_MASK, keyed
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT
@@ -58,22 +59,20 @@ class Reverts:
         events, held, squares = (cells.get(cell, name) for name in (None, WEIGHT, SQUARED_WEIGHT))
         if not events:
             raise self.empty_cell(true, predicted)
-        # Sums of floats are rounded, by up to this much after the heaviest event left.
-        slack = 1e-9 * max(held, self._counts.heaviest_reverted)
-        fits = abs(held - weight) <= slack if events == 1 else weight <= held + slack
-        if not fits or not (cells.weighted or weight == 1):
+        rest = Counter(0.0, (events, held, squares), self._counts.heaviest_reverted)
+        if not (rest.take(weight) if cells.weighted else weight == 1):
             raise InputError(
                 f"cannot revert a weight of {weight:g} from true {shown(true)}, predicted "
                 f"{shown(predicted)}: its {events:,} event(s) weigh {held:g} in all"
             )
         entry = keyed(np.array([event]))
         if cells.weighted:
-            taken = {WEIGHT: held, SQUARED_WEIGHT: squares}
-            if events > 1:
-                taken = {WEIGHT: min(weight, held), SQUARED_WEIGHT: min(weight * weight, squares)}
+            taken = {WEIGHT: held - rest.weight, SQUARED_WEIGHT: squares - rest.squares}
             entry.sums = {name: np.array([value]) for name, value in taken.items()}
         self._counts.ledger.add(entry.negated())
-        self._counts.heaviest_reverted = max(self._counts.heaviest_reverted, weight)
+        self._counts.heaviest_reverted = rest.heaviest
+        if cells.weighted and events == 1:
+            cells.flush()
 
     def take_left_out(self, reason: str) -> None:
         if not self._counts.left_out[reason]:

@@ -3,95 +3,95 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from itertools import compress
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+from streamcm.accumulators.class_sums import ClassSums, counted_sums, followed_sums
+from streamcm.accumulators.metric_methods import NO_QUICK_ANSWER
+from streamcm.accumulators.single_events import SingleEvents
+from streamcm.counting.labels import Label, as_label
 
-from streamcm.accumulators.matrix_reads import MatrixReads
-from streamcm.counting.labels import Label
 
+class RiverProtocol(SingleEvents):
+    """All are Python numbers, because river relies on ZeroDivisionError.
 
-class RiverProtocol(MatrixReads):
-    """All are Python numbers, because river relies on ZeroDivisionError."""
+    River reads these once a class, so the busiest test for themselves if the sums are current.
+    """
 
     __slots__ = ()
 
-    def _followed_outcomes(self) -> dict[Any, Any]:
-        """Each code's tp, fp and fn if they are at hand, as river reads them class by class."""
-        return {}
-
-    def _outcome(self, name: str, label: Any) -> float:
+    def _sums(self) -> ClassSums:
+        sums: ClassSums | None = self._followers.get(ClassSums)
+        if sums is not None and sums.position == len(sums.tail):
+            return sums
         with self._lock:
             try:
-                if type(label) in (int, bool, str):
-                    return float(self._followed_outcomes()[name][self._counts.classes.codes[label]])
-            except LookupError:
-                pass
-            counts = self._settled()
-            if isinstance(label, str) and any(flag in counts.classes.codes for flag in (0, 1)):
-                label = 1  # river's binary metrics count `y == pos_val`, then ask for pos_val
-            code, margins = counts.code_of(label), counts.margins()
-            if code < 0:
-                return float(margins.total) if name == "tn" else 0.0
-            return float(getattr(margins, name)[code])
+                if followed_sums not in self._followers:
+                    follower = followed_sums(self._settled(), self._tail)
+                    self._followers[followed_sums] = follower
+                current: ClassSums = next(self._followers[followed_sums])
+            except NO_QUICK_ANSWER:
+                self._followers.pop(followed_sums, None)
+                current = counted_sums(self._settled(), self._tail)
+            self._followers[ClassSums] = current
+            return current
 
-    def _cell(self, true: Any, predicted: Any) -> float:
-        with self._lock:
-            code = self._counts.classes.codes.get(true) if type(true) in (int, str) else None
-            if true is predicted and code is not None:
-                hits: list[int] = self._followed_outcomes().get("tp", [])
-                if code < len(hits):
-                    return hits[code]
-        return super().__getitem__((true, predicted))
+    def _outcomes(self, label: Any) -> tuple[float, float, float]:
+        outcomes = self._sums().outcomes
+        if type(label) in (int, bool, str) and label in outcomes:
+            return outcomes[label]
+        return outcomes.get(self._meant(label), (0.0, 0.0, 0.0))
 
-    def _by_class(self, *names: str) -> defaultdict[Label, float]:
-        """The sum of these outcomes, for each class where it is not 0."""
-        with self._lock:
-            followed = self._followed_outcomes()
-            if names in followed:
-                return followed[names].copy()  # type: ignore[no-any-return]
-            if followed:
-                sums = list(map(sum, zip(*[followed[name] for name in names], strict=True)))
-            else:
-                margins = self._settled().margins()
-                sums = np.sum([getattr(margins, name) for name in names], axis=0).tolist()
-            filled = compress(zip(self._counts.classes.values, sums, strict=False), sums)
-            by_class = followed[names] = defaultdict(float, filled)
-            return by_class.copy()
+    def _meant(self, label: Any) -> Label | None:
+        counts = self._counts
+        if isinstance(label, str) and any(flag in counts.classes.codes for flag in (0, 1)):
+            return 1  # river's binary metrics count `y == pos_val`, then ask for pos_val
+        counts.code_of(label)  # which refuses what could never be a class here
+        return as_label(label)
 
     def true_positives(self, label: Any) -> float:
-        return self._outcome("tp", label)
+        return float(self._outcomes(label)[0])
 
     def false_positives(self, label: Any) -> float:
-        return self._outcome("fp", label)
+        return float(self._outcomes(label)[1])
 
     def false_negatives(self, label: Any) -> float:
-        return self._outcome("fn", label)
+        return float(self._outcomes(label)[2])
 
     def true_negatives(self, label: Any) -> float:
         """One against the rest. River's own matrix counts only the others' correct events."""
-        return self._outcome("tn", label)
+        self._sums()  # so that every class has its code
+        return float(self.tn(self._meant(label)))
 
     def support(self, label: Any) -> float:
-        return self.true_positives(label) + self.false_negatives(label)
+        tp, _, fn = self._outcomes(label)
+        return float(tp + fn)
 
     @property
     def n_samples(self) -> int:
         return self.n
 
     @property
+    def total_weight(self) -> float:
+        """The weighted or decayed sum of the events."""
+        if ClassSums in self._followers:
+            return float(self._sums().total)
+        return super().total_weight
+
+    @property
     def classes(self) -> list[Label]:
         """The classes that occur and join averages."""
-        return sorted(self._by_class("tp", "fp", "fn").keys() - self._counts.rules.ignore)
+        return sorted(self._sums().outcomes.keys() - self._counts.rules.ignore)
 
     @property
-    def sum_row(self) -> dict[Label, float]:
-        return self._by_class("tp", "fn")
+    def sum_row(self) -> Mapping[Label, float]:
+        sums: ClassSums | None = self._followers.get(ClassSums)
+        return (sums if sums and sums.position == len(sums.tail) else self._sums()).rows
 
     @property
-    def sum_col(self) -> dict[Label, float]:
-        return self._by_class("tp", "fp")
+    def sum_col(self) -> Mapping[Label, float]:
+        sums: ClassSums | None = self._followers.get(ClassSums)
+        return (sums if sums and sums.position == len(sums.tail) else self._sums()).columns
 
     @property
     def data(self) -> dict[Label, dict[Label, float]]:
@@ -104,15 +104,15 @@ class RiverProtocol(MatrixReads):
 
     @property
     def total_true_positives(self) -> float:
-        return sum(self._by_class("tp").values())
+        return self._sums().hits
 
     @property
     def total_false_positives(self) -> float:
-        return sum(self._by_class("fp").values())
+        return sum(fp for _, fp, _ in self._sums().outcomes.values())
 
     @property
     def total_false_negatives(self) -> float:
-        return sum(self._by_class("fn").values())
+        return sum(fn for _, _, fn in self._sums().outcomes.values())
 
     @property
     def total_true_negatives(self) -> float:
@@ -120,17 +120,30 @@ class RiverProtocol(MatrixReads):
 
     def __getitem__(self, cell: Any) -> Any:
         """A cell, as [true, predicted] or in river's way, [true][predicted]."""
-        return super().__getitem__(cell) if isinstance(cell, tuple) else _Row(self, cell)
+        if isinstance(cell, tuple):
+            return super().__getitem__(cell)
+        row = _Row()
+        row.matrix, row.true = self, cell
+        return row
 
 
 class _Row:
+    __slots__ = ("matrix", "true")
     __iter__ = None  # __getitem__ would otherwise make this look like a sequence
 
-    def __init__(self, matrix: RiverProtocol, true: Any) -> None:
-        self._matrix, self._true = matrix, true
+    matrix: RiverProtocol
+    true: Any
 
-    def __getitem__(self, predicted: Any) -> float:
-        return self._matrix._cell(self._true, predicted)
+    def __getitem__(self, predicted: Any) -> Any:
+        if predicted is self.true:
+            sums = self.matrix._followers.get(ClassSums)
+            if sums is None or sums.position != len(sums.tail):
+                sums = self.matrix._sums()
+            try:
+                return sums.outcomes[predicted][0]
+            except (KeyError, TypeError):
+                pass
+        return self.matrix[self.true, predicted]
 
     def __repr__(self) -> str:
-        return repr({label: self[label] for label in self._matrix.labels})
+        return repr({label: self[label] for label in self.matrix.labels})

@@ -19,21 +19,6 @@ LONGEST_TAIL = 4096
 CLASS_MASK = (1 << CLASS_BITS) - 1
 
 
-class Counter:
-    """Stands in for the tail where order does not matter and nobody is reading."""
-
-    __slots__ = ("event", "least", "n")
-
-    def __init__(self, event: int, counted: float) -> None:
-        self.event, self.least = event, -float(counted)  # reverts may take back what was counted
-        self.n: Any = 0.0  # Python adds floats faster, and 2**53 single events take decades
-
-    def close(self) -> int:
-        """A writer that still holds this counter fails on None, and takes the slow path."""
-        count, self.n = self.n, None
-        return int(count or 0)
-
-
 def as_entries(tail: list[Any]) -> Entries:
     try:
         return keyed(np.frombuffer(struct.pack(f"{len(tail)}q", *tail), np.int64))
@@ -53,6 +38,10 @@ def keyed(events: Array, counts: Array | None = None) -> Entries:
     return Entries(codes, np.ones(len(events), np.int64) if counts is None else counts)
 
 
+def numbered(entries: Entries) -> list[int]:
+    return (entries.codes[0].astype(np.int64) << CLASS_BITS | entries.codes[1]).tolist()  # type: ignore[no-any-return]
+
+
 def as_events(entries: Entries) -> list[Any]:
-    events = (entries.codes[0].astype(np.int64) << CLASS_BITS | entries.codes[1]).tolist()
+    events = numbered(entries)
     return list(zip(events, entries.amounts.tolist(), strict=True)) if entries.sums else events

@@ -104,6 +104,11 @@ class Cells:
             codes = np.array([rows[row], columns[column]], np.int32)
             self.add(Entries(codes, block[row, column].astype(np.int64)))
 
+    def flush(self) -> None:
+        """Call once weights have emptied a cell, so that none of its next ones is added to them."""
+        if isinstance(self._store, SparseStore):
+            self._store.filled()
+
     def get(self, codes: Sequence[int], name: str | None = None) -> int | float:
         """One cell's count, or its sum called `name` if it has one."""
         key = 0

@@ -11,7 +11,6 @@ from streamcm.counting.tensors import is_tensor, to_host
 from streamcm.errors import InputError, shown
 
 Column: TypeAlias = Any  # list, tuple, np.ndarray, pa.Array or pa.ChunkedArray
-_ARROW_TEXT = ("StringArray", "LargeStringArray", "StringViewArray")
 
 
 def is_arrow(column: object) -> bool:
@@ -52,18 +51,6 @@ def as_column(values: Any, name: str) -> Column:
         f"{name} must hold one value for each event, in order, not {shown(values)}; "
         "update() takes a single event"
     )
-
-
-def short_texts(values: Any, most: int) -> list[Any] | None:
-    """A column of text from Arrow, pandas or Polars as a list, unless it has over `most` rows."""
-    kind = type(values)
-    library = kind.__module__.partition(".")[0]
-    if library == "pyarrow" and kind.__name__ in _ARROW_TEXT:
-        return values.to_pylist() if len(values) <= most else None
-    if library in ("pandas", "polars") and kind.__name__ == "Series" and len(values) <= most:
-        is_text = type(values.dtype).__name__ in ("String", "StringDtype")
-        return values.to_list() if is_text else None
-    return None
 
 
 def check_lengths(columns: Mapping[str, Column]) -> int:

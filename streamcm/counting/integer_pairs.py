@@ -11,6 +11,7 @@ from streamcm.counting.jit import kernel
 from streamcm.counting.numbers import HEAVIEST
 from streamcm.counting.threads import in_threads, shares
 from streamcm.metrics.margins import Array
+from streamcm.metrics.question import FEW_CLASSES
 
 _ROWS_PER_THREAD = 1 << 19
 _MOST_EVENTS = 2**32 - 1  # counters are 32 bits wide, so that more of them stay in the cache
@@ -102,6 +103,18 @@ def _weigh_pairs(true: Array, predicted: Array, weights: Array, low: int, sums: 
     return True
 
 
+@kernel()
+def _sum_outcomes(grid: Array, out: Array) -> None:
+    """Each class's tp, fp and fn, added to its row of `out`."""
+    for true in range(len(grid)):
+        for predicted in range(len(grid)):
+            if true == predicted:
+                out[true, 0] += grid[true, true]
+            else:
+                out[predicted, 1] += grid[true, predicted]
+                out[true, 2] += grid[true, predicted]
+
+
 # uint64 is left out because its upper half would pass for negative numbers.
 COUNTABLE = frozenset(np.dtype(code) for code in "?bBhHiIlq")
 WEIGHABLE = frozenset(np.dtype(code) for code in "fd")
@@ -109,6 +122,8 @@ WEIGHABLE = frozenset(np.dtype(code) for code in "fd")
 
 class IntegerPairs:
     """A square of counters for the values from `low` up."""
+
+    keeps_order = False
 
     def __init__(self, low: int, width: int) -> None:
         self.low = low
@@ -143,6 +158,27 @@ class IntegerPairs:
     def is_plain(self) -> bool:
         """Whether the block holds everything, and exactly `events`."""
         return self.weighted is None and self.events == self._finished
+
+    def hits(self) -> int:
+        diagonal = self.block.diagonal()
+        return sum(diagonal.tolist()) if len(diagonal) <= FEW_CLASSES else int(diagonal.sum())
+
+    def outcomes(self) -> dict[int, list[float]] | None:
+        """The tp, fp and fn of each value that occurs, if there are few and that is quick."""
+        width, weighted = len(self.block), self.weighted
+        add = _sum_outcomes.if_worthwhile(1e-4) if width <= FEW_CLASSES else None
+        if add is None:
+            return None
+        events = np.zeros((width, 3), np.int64 if weighted is None else np.float64)
+        if self.events:
+            add(self.block, events)
+        if weighted is None:
+            return {value: row for value, row in enumerate(events.tolist(), self.low) if any(row)}
+        amounts = events.copy()
+        add(weighted[..., 0], events)
+        add(weighted[..., 1], amounts)
+        rows = enumerate(zip(amounts.tolist(), events.tolist(), strict=True), self.low)
+        return {value: row for value, (row, counted) in rows if any(counted)}
 
     def totals(self) -> Array:
         """Rows tp, fp and fn, by value."""

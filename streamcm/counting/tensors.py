@@ -37,6 +37,14 @@ def to_host(tensor: Any) -> Array:
     return values
 
 
+def viewed(tensor: Any) -> Any:
+    """A plain column on the CPU as a NumPy array, and any other tensor as it is."""
+    try:
+        return tensor.numpy() if tensor.is_cpu and tensor.ndim == 1 else tensor
+    except (TypeError, RuntimeError):
+        return tensor
+
+
 def flattened(**columns: Any) -> list[Any]:
     """The columns with one element an event, if one is a tensor that has another shape."""
     true, predicted, *_ = columns.values()

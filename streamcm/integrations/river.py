@@ -9,6 +9,7 @@ from typing import Any
 from river.metrics.base import ClassificationMetric
 
 from streamcm.accumulators.confusion import ConfusionMatrix
+from streamcm.accumulators.metric_methods import NO_QUICK_ANSWER
 from streamcm.accumulators.scores import ScoreHistogram
 from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.labels import as_label
@@ -55,6 +56,7 @@ class Metric(ClassificationMetric):  # type: ignore[misc]
         )
         # River's clone() reads the arguments back from attributes of the same names.
         self.name, self.window, self.zero_division = name, window, zero_division
+        self._key = name if zero_division is None else (name, None, "binary", None, zero_division)
         rules = self.cm._counts.rules
         self.positive, self.labels = rules.positive, rules.labels
         self.ignore, self.missing = list(rules.ignore), rules.missing
@@ -95,7 +97,10 @@ class Metric(ClassificationMetric):  # type: ignore[misc]
 
     def get(self) -> float:
         """The present value. An undefined one is a NaN that ranks below every other."""
-        value: float = self._cm.metric(self.name, None, "binary", None, self.zero_division)
+        try:  # as `metric` does, without the cost of calling it
+            value: float = next(self._cm._followers[self._key])
+        except NO_QUICK_ANSWER:
+            value = self._cm.metric(self.name, None, "binary", None, self.zero_division)
         if value == value:
             return value
         return _BelowAll(math.nan) if self._higher_is_better else _AboveAll(math.nan)

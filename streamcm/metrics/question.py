@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Real
@@ -16,6 +16,7 @@ from streamcm.metrics.catalog import METRICS, Metric
 from streamcm.metrics.formulas import N, Terms, quotient
 
 AVERAGES = ("macro", "micro", "weighted")
+FEW_CLASSES = 48  # up to here, Python numbers answer sooner than arrays
 _OTHER_NAMES = {"sensitivity": "recall", "tpr": "recall", "ppv": "precision", "tnr": "specificity"}
 _OTHER_NAMES |= {"iou": "jaccard", "dice": "f1", "acc": "accuracy", "matthews": "mcc"}
 _F_WITH_BETA = re.compile(r"f(\d{1,9}(?:\.\d+)?)")
@@ -41,6 +42,18 @@ class Question:
     @property
     def gives_count(self) -> bool:
         return self.metric.is_count and self.average in (None, "micro")
+
+    def of_class(self, tp: float, fp: float, fn: float, tn: float) -> float:
+        return self._divided(*self.formula(tp, fp, fn, tn))
+
+    def of_classes(self, outcomes: Iterable[Sequence[float]], total: float) -> float:
+        """From the tp, fp and fn of each class that joins, as Python numbers. There is one."""
+        terms = self.terms
+        by_class = [terms(tp, fp, fn, total - tp - fp - fn) for tp, fp, fn in outcomes]
+        return self._divided(*self.finish(*map(math.fsum, zip(*by_class, strict=True))))
+
+    def _divided(self, top: float, bottom: float) -> float:
+        return int(top) if self.gives_count else top / bottom if bottom else self.undefined
 
 
 def ask(

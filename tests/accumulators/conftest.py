@@ -1,13 +1,13 @@
 import pytest
 
-from streamcm.accumulators import confusion, followers
+from streamcm.accumulators import followers, single_events
 from streamcm.counting import cells, pair_cells, stores
 
 
 @pytest.fixture
 def short_tail(monkeypatch):
     """A few events then reach the flushes and the counters."""
-    for module in (confusion, followers):
+    for module in (single_events, followers):
         monkeypatch.setattr(module, "LONGEST_TAIL", 6)
 
 

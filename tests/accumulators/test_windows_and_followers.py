@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from streamcm import ConfusionMatrix, Decay, InputError, Last, load
-from streamcm.accumulators import confusion, followers
+from streamcm.accumulators import followers, single_events
 from streamcm.metrics.catalog import METRICS
 from streamcm.metrics.question import AVERAGES
 
@@ -18,7 +18,7 @@ NAMES = [*METRICS, *(f"{average}_{name}" for average in AVERAGES for name in PER
 def test_reading_after_each_event_gives_what_a_snapshot_gives(
     monkeypatch, window, weights, classes
 ):
-    for module in (confusion, followers):
+    for module in (single_events, followers):
         monkeypatch.setattr(module, "LONGEST_TAIL", 16)
     random = np.random.default_rng(classes)
     settings = {"window": window, "labels": range(classes), "positive": 1, "ignore": classes}

@@ -1,0 +1,274 @@
+"""How single events and reverts get into the counts of a confusion matrix."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from operator import add, itemgetter
+from typing import Any
+
+from streamcm.accumulators.batches import MISSING_HINT, Batches
+from streamcm.accumulators.counters import MOST_EVENTS, Counter, Counters
+from streamcm.accumulators.ledgers import DecayLedger
+from streamcm.accumulators.matrix_counts import MatrixCounts
+from streamcm.accumulators.matrix_reads import MatrixReads
+from streamcm.accumulators.reverts import Reverts
+from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, as_entries
+from streamcm.accumulators.windows import Decay, Last
+from streamcm.counting.interrupts import uninterrupted
+from streamcm.counting.labels import can_be_a_key
+from streamcm.counting.numbers import HEAVIEST, as_number, as_weight
+from streamcm.counting.vocabulary import CLASS_BITS, IGNORED, MISSING
+from streamcm.errors import InputError
+
+_FEW_CLASSES = 32  # with more, the tail is quicker than counters, unless there are reverts
+# A known pair is counted without the lock, in one step that the GIL keeps whole.
+_HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
+_COUNTED: Any = object()
+_REASONS = {IGNORED: "ignored", MISSING: "missing"}
+
+
+class SingleEvents(MatrixReads):
+    """Events wait in the tail or, after a long run without a read, go to counters."""
+
+    __slots__ = (
+        "_batches",
+        "_by_value",
+        "_columns",
+        "_counters",
+        "_revert_cost",
+        "_reverts",
+        "_rows",
+        "_tail",
+    )
+
+    def _start(self, counts: MatrixCounts) -> None:
+        super()._start(counts)
+        self._batches = Batches(counts)
+        # A value's share of an event's number, for the values that `update` has checked.
+        self._rows: dict[Any, int] = {}
+        self._columns: dict[Any, int] = {}
+        self._tail: list[Any] = []
+        self._counters: Counters | None = None
+        self._by_value: dict[Any, dict[Any, Counter]] | None = None  # theirs, one step nearer
+        self._reverts: Reverts | None = None
+        self._revert_cost = 0.0  # microseconds that counters would have saved since the last read
+
+    def update(self, y_true: Any, y_pred: Any, w: float = 1, t: Any = None) -> None:
+        """Count one event of weight `w`. Under decay by time, `t` is when it happened."""
+        try:
+            if t is None:
+                if w == 1:
+                    if self._by_value is not None:
+                        self._by_value[y_true][y_pred].plain += 1.0
+                        return
+                    event: Any = self._rows[y_true] + self._columns[y_pred]
+                elif 0.0 <= (weight := w if type(w) is float else as_number(w)) <= HEAVIEST:
+                    if self._by_value is not None:
+                        self._by_value[y_true][y_pred].add(weight)
+                        return
+                    event = self._rows[y_true] + self._columns[y_pred], weight
+                else:
+                    raise ValueError
+                self._tail.append(event)
+                if len(self._tail) < LONGEST_TAIL:
+                    return
+                w = _COUNTED
+        except (KeyError, TypeError, ValueError, RuntimeError):
+            pass
+        with self._lock:
+            if w is not _COUNTED:
+                self._update_checked(y_true, y_pred, _weight(w), t)
+            if len(self._tail) >= LONGEST_TAIL:
+                self._empty_full_tail()
+                if len(self._counts.classes) <= _FEW_CLASSES:
+                    self._open_counters()
+
+    def revert(self, y_true: Any, y_pred: Any, w: float = 1) -> None:
+        """Take back one event, with the weight that it was counted with."""
+        try:
+            if self._by_value is not None:
+                weight = w if type(w) is float else 1.0 if w == 1 else as_number(w)
+                if self._by_value[y_true][y_pred].take(weight):
+                    return
+        except (KeyError, TypeError, ValueError, RuntimeError):
+            pass
+        with self._lock:
+            if (window := self._counts.ledger.window) is not None:
+                raise InputError(f"cannot revert under {window}: events leave it")
+            try:
+                event, is_new = self._rows[y_true] + self._columns[y_pred], False
+            except (KeyError, TypeError):
+                event, is_new = self._known_event(y_true, y_pred), True
+            if event < 0:
+                Reverts(self._counts, []).take_left_out(_REASONS[event])
+                return
+            counter = self._counter(y_true, y_pred, event) if is_new or self._counters else None
+            weight = _weight(w)
+            if not (counter and counter.take(weight)):
+                self._revert_in_order(event, weight)
+
+    @property
+    def n(self) -> int:
+        """The number of events."""
+        with self._lock:
+            if self._counters or self._reverts or self._batches.pairs:
+                self._settled()
+            ledger = self._counts.ledger
+            events = ledger.n + len(self._tail)
+            return min(events, ledger.window.n) if isinstance(ledger.window, Last) else events
+
+    def _update_checked(self, y_true: Any, y_pred: Any, weight: float, t: Any) -> None:
+        counts = self._counts
+        ledger, known = counts.ledger, len(counts.classes.values)
+        try:
+            event = self._event(y_true, y_pred)
+            if isinstance(ledger, DecayLedger):
+                moment = ledger.clock.moment(t) if event >= 0 else 0
+            elif t is not None:
+                raise InputError("t= belongs to decay by time, as in Decay(half_life='10m')")
+        except InputError:
+            self._batches.forget_classes_after(known)
+            raise
+        if max(known - 1, 0).bit_length() < (len(counts.classes.values) - 1).bit_length():
+            counts.reserve()  # room comes in powers of two
+            if self._counters:
+                self._settled()  # the classes may no longer be few
+        if event < 0:
+            counts.left_out[_REASONS[event]] += 1
+        elif isinstance(ledger, DecayLedger) and ledger.window.by_time:
+            if ledger.clock.must_rescale_for(moment):
+                self._settled()
+                self._followers = {}
+            ledger.advance(moment)
+            self._tail.append((event, weight * ledger.clock.boost(moment)))
+        elif (counter := self._counter(y_true, y_pred, event)) is None:
+            self._tail.append(event if weight == 1 else (event, weight))
+        else:
+            counter.add(weight)
+
+    def _revert_in_order(self, event: int, weight: float) -> None:
+        cost = 0.0 if self._followers else self._revert_cost
+        if self._counters or self._batches.pairs:
+            self._settled()
+        self._reverts = self._reverts or Reverts(self._counts, self._tail)
+        if self._reverts.can_wait(event, weight):
+            self._tail.append((event, -1 if weight == 1 else -weight))
+            self._revert_cost = cost + 1
+            if len(self._tail) >= LONGEST_TAIL:
+                self._empty_full_tail()
+                self._revert_cost = cost
+        else:
+            Reverts(self._settled(), []).take(event, weight)
+            self._followers = {}
+            self._revert_cost = cost + 50 + self._most_filled() / 100
+        if self._revert_cost > 100 + self._most_filled():
+            self._open_counters()
+
+    def _most_filled(self) -> int:
+        """Each filled cell takes about a microsecond to become a counter, and a cell again."""
+        ledger = self._counts.ledger
+        return min(ledger.cells.size, ledger.n + len(self._tail))
+
+    def _know(self, value: Any, code: int) -> bool:
+        """Let this value take the quick way from now on, if it can."""
+        if not (_HAS_GIL and (type(value) in (int, str) or can_be_a_key(value))):
+            return False
+        self._columns[value] = code
+        if code not in self._counts.ignored:
+            self._rows[value] = code << CLASS_BITS
+        return True
+
+    def _counter(self, y_true: Any, y_pred: Any, event: int) -> Counter | None:
+        """Get to know both values, and find their counter if counters are open."""
+        are_known = self._know(y_true, event >> CLASS_BITS) & self._know(y_pred, event & CLASS_MASK)
+        if self._counters and self._counters.crowded:
+            self._settled()
+        if not (self._counters and are_known):
+            return None
+        return self._counters.find(y_true, y_pred, event)
+
+    def _joined_the_tail(self, y_true: Sequence[Any], y_pred: Sequence[Any]) -> bool:
+        """A short batch of known values is quicker as so many single events."""
+        try:
+            rows, columns = itemgetter(*y_true)(self._rows), itemgetter(*y_pred)(self._columns)
+        except (KeyError, TypeError, ValueError, RuntimeError):
+            return False
+        # This runs no Python code, so a reader sees all of it or none.
+        self._tail += map(add, rows, columns) if len(y_true) > 1 else [rows + columns]
+        if len(self._tail) >= LONGEST_TAIL:
+            self._empty_full_tail()
+        return True
+
+    def _event(self, y_true: Any, y_pred: Any) -> int:
+        """The event's number, or the code of the reason to leave it out."""
+        true, predicted = self._batches.codes(y_true, y_pred)
+        if true == IGNORED:
+            return IGNORED
+        if MISSING in (true, predicted):
+            if self._counts.rules.missing == "raise":
+                raise InputError(f"{'y_true' if true == MISSING else 'y_pred'}: {MISSING_HINT}")
+            return MISSING
+        return true << CLASS_BITS | predicted
+
+    def _known_event(self, y_true: Any, y_pred: Any) -> int:
+        if self._batches.pairs:
+            self._settled()  # their classes have no codes yet
+        counts, known = self._counts, len(self._counts.classes)
+        try:
+            event = self._event(y_true, y_pred)
+            if event >= 0 and len(counts.classes) > known:
+                raise Reverts.empty_cell(y_true, y_pred)
+            return event
+        finally:
+            self._batches.forget_classes_after(known)
+
+    def _settled(self) -> MatrixCounts:
+        if self._tail or self._counters or self._batches.pairs:
+            self._count_what_waits()
+        self._reverts, self._revert_cost = None, 0.0
+        return self._counts
+
+    @uninterrupted
+    def _count_what_waits(self) -> None:
+        if counters := self._counters:
+            self._counters = self._by_value = None
+            counters.close()
+        if self._batches.pairs:
+            self._batches.settle()
+        if self._tail:
+            self._followers = {}
+            tail, self._tail = self._tail, []
+            ledger = self._counts.ledger
+            if isinstance(ledger.window, Decay) and not ledger.window.by_time:
+                ledger.add_events(as_entries(tail))  # their order gives their ages
+            else:
+                ledger.add(as_entries(tail))
+
+    def _empty_full_tail(self) -> None:
+        followed = bool(self._followers.keys() - {None})
+        self._settled()
+        self._drop_expired_classes()
+        if followed:
+            self._followers = {None: None}  # so that the next read starts its follower at once
+
+    @uninterrupted
+    def _open_counters(self) -> None:
+        if self._rows and not self._followers and self._counts.ledger.window is None:
+            counts = self._settled()
+            if counts.ledger.n < MOST_EVENTS:
+                self._counters = Counters(counts)
+                self._by_value = self._counters.by_value
+
+    def _drop_expired_classes(self) -> None:
+        """A window over ever new classes must not grow for ever."""
+        counts, window = self._counts, self._counts.ledger.window
+        crowded = isinstance(window, Last) and len(counts.classes) > 4 * window.n + LONGEST_TAIL
+        if crowded and counts.rules.labels is None:
+            self._rows, self._columns = {}, {}  # writers now wait for the lock
+            self._counts = self._settled().copy()
+            self._batches, self._followers = Batches(self._counts), {}
+
+
+def _weight(w: Any) -> float:
+    return 1.0 if type(w) is int and w == 1 else as_weight(w)
