@@ -79,13 +79,14 @@ def check_mergeable(ours: State, theirs: object, family: type | tuple[type, ...]
 
 
 def check_same_settings(ours: Mapping[str, object], theirs: Mapping[str, object]) -> None:
+    if ours == theirs:
+        return
     differences = [
         f"{name}={shown(ours[name], 200)} with {name}={shown(theirs[name], 200)}"
         for name in ours
         if ours[name] != theirs[name]
     ]
-    if differences:
-        raise InputError(f"cannot merge unlike settings: {'; '.join(differences)}")
+    raise InputError(f"cannot merge unlike settings: {'; '.join(differences)}")
 
 
 def check_room(events: int) -> None:

@@ -13,7 +13,7 @@ from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.counting.columns import Column, as_column
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries, weight_sums
-from streamcm.counting.integer_pairs import COUNTABLE, IntegerPairs, span_of
+from streamcm.counting.integer_pairs import COUNTABLE, WEIGHABLE, IntegerPairs, span_of
 from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import as_label
 from streamcm.counting.numbers import weights_of
@@ -73,11 +73,10 @@ class Batches:
 
     def short_lists(self, y_true: Any, y_pred: Any) -> tuple[list[Any], list[Any]] | None:
         """A batch as Python values, if those would cost less than setting up its columns."""
-        kind = type(y_true)
-        if kind is not type(y_pred) or kind not in (list, np.ndarray):
-            return None
-        if kind is list:
+        if type(y_true) is type(y_pred) is list:
             return (y_true, y_pred) if len(y_true) == len(y_pred) <= _SHORT else None
+        if not type(y_true) is type(y_pred) is np.ndarray:
+            return None
         has_window = self._counts.ledger.window is not None
         for column in y_true, y_pred:
             if column.ndim != 1 or len(column) > _SHORT or column.shape != y_true.shape:
@@ -93,9 +92,15 @@ class Batches:
                 return
         columns = {"y_true": as_column(y_true, "y_true"), "y_pred": as_column(y_pred, "y_pred")}
         true, predicted = columns.values()
-        weights = weights_of(w, columns)
         true, predicted = _packed(true), _packed(predicted)
-        if len(true) and not (t is None and self._add_integers(true, predicted, weights)):
+        # The kernel checks weights as it counts, which saves three passes over them.
+        weighs = type(w) is np.ndarray and w.dtype in WEIGHABLE and w.size and w.flat[0] != 1
+        is_whole = weighs and t is None and w.shape == (len(true),) == (len(predicted),)
+        if is_whole and self._add_integers(true, predicted, w):
+            return
+        weights = weights_of(w, columns)
+        by_value = t is None and not is_whole
+        if len(true) and not (by_value and self._add_integers(true, predicted, weights)):
             self._add_any(true, predicted, weight_sums(weights), t)
 
     def answer(self, question: Question, label: Any) -> Any:

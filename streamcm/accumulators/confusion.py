@@ -19,7 +19,7 @@ from streamcm.accumulators.river_protocol import RiverProtocol
 from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.integer_pairs import COUNTABLE, WEIGHABLE
 from streamcm.counting.labels import can_be_a_key
-from streamcm.counting.plain_columns import plain_column
+from streamcm.counting.plain_columns import plain_column, plain_converter
 from streamcm.errors import InputError
 from streamcm.metrics.question import Question
 
@@ -66,8 +66,9 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
     def update_many(self, y_true: Any, y_pred: Any, w: Any = None, t: Any = None) -> None:
         """Count a batch: lists, NumPy, Arrow, pandas or Polars. If it is refused, none counts."""
         if type(y_true) is not _ARRAY and type(y_true) is not list:
-            y_true, y_pred = plain_column(y_true), plain_column(y_pred)
-            w = w if w is None else plain_column(w)
+            plain = plain_converter(type(y_true))
+            y_pred = (plain if type(y_pred) is type(y_true) else plain_column)(y_pred)
+            y_true, w = plain(y_true), w if w is None else plain_column(w)
         with self._lock:
             pairs = self._batches.pairs
             if (

@@ -41,17 +41,16 @@ class Counter:
         if weight == 1.0 and self.plain > 0.0:
             self.plain -= 1.0
             return True
-        held = self.weight
-        slack = _ROUNDING * (held if held > self.heaviest else self.heaviest)
-        if self.weighed > 1.0 and 0.0 <= weight <= held + slack:
-            squares = self.squares - weight * weight
-            self.weight = held - weight if held > weight else 0.0
-            self.squares = squares if squares > 0.0 else 0.0
-        elif self.weighed == 1.0 and weight >= 0.0 and -slack <= held - weight <= slack:
+        held, others = self.weight, self.weighed - 1.0
+        if others > 0.0 and 0.0 <= weight <= held:
+            self.weight = held - weight
+            self.squares -= weight * weight
+        else:  # no weight will be left
+            slack = _ROUNDING * (held if held > self.heaviest else self.heaviest)
+            if not (others >= 0.0 and weight >= 0.0 and -slack <= held - weight <= slack):
+                return False
             self.weight = self.squares = 0.0
-        else:
-            return False
-        self.weighed -= 1.0
+        self.weighed = others
         if weight > self.heaviest:
             self.heaviest = weight
         return True
@@ -99,7 +98,7 @@ class Counters:
         plain, weighed, weight, squares, heaviest = closed.T
         cells = keyed(np.fromiter(self._by_event, np.int64), (plain + weighed).astype(np.int64))
         if self._weighted or weighed.any() or heaviest.any():
-            cells.sums = {WEIGHT: plain + weight, SQUARED_WEIGHT: plain + squares}
+            cells.sums = {WEIGHT: plain + weight, SQUARED_WEIGHT: plain + squares.clip(min=0)}
         self._counts.ledger.add(cells[cells.events > 0])
         self._counts.heaviest_reverted = heaviest.max(initial=self._counts.heaviest_reverted).item()
 

@@ -49,10 +49,11 @@ class DecayClock:
         last = int(min(_HALF_LIVES_BEFORE_RESCALING * life, 2**62))
         return (2.0 ** (age / life) for age in range(first, last + 1))
 
-    def has_room_for(self, events: int) -> bool:
-        """Whether this is decay by events, which has begun, and so many more need no rescaling."""
-        has_begun = self.now is not None and not self._window.by_time
-        return has_begun and not self.must_rescale_for((self.now or 0) + events)
+    def room(self) -> float:
+        """How many more events need no rescaling, under decay by events that has begun."""
+        if self.now is None or self._window.by_time:
+            return 0
+        return self.landmark + _HALF_LIVES_BEFORE_RESCALING * self._half_life - self.now
 
     def must_rescale_for(self, moment: int) -> bool:
         reach = _HALF_LIVES_BEFORE_RESCALING * self._half_life

@@ -22,11 +22,12 @@ class DecayingPairs(IntegerPairs):
     def __init__(self, clock: DecayClock, low: int, width: int) -> None:
         super().__init__(low, width)
         self._clock, self._start = clock, clock.now or 0
+        self._end = self._start + int(min(clock.room(), 2**62))
         self._growth = np.empty(0)  # of the weights in a batch, from its first
 
     @classmethod
     def for_batch(cls, clock: DecayClock, true: Array, predicted: Array) -> Self | None:
-        if not clock.has_room_for(len(true)):
+        if len(true) > clock.room():
             return None
         ends = [*span_of(true), *span_of(predicted)]
         width = max(ends) - min(ends) + 1
@@ -34,15 +35,15 @@ class DecayingPairs(IntegerPairs):
 
     def add(self, true: Array, predicted: Array, weights: Array | None = None) -> bool:
         clock, rows = self._clock, len(true)
-        if not clock.has_room_for(rows):
-            return False
         growth, now = self._growth, clock.now or 0
+        if now + rows > self._end:
+            return False
         if rows > len(growth):
             growth = clock.boost(clock.landmark + np.arange(rows))
             self._growth = growth[:_LONGEST_KEPT].copy()
         boosts = growth[:rows] * clock.boost(now + 1)
         try:
-            added = super().add(true, predicted, boosts if weights is None else boosts * weights)
+            added = self.weigh(true, predicted, boosts if weights is None else boosts * weights)
             clock.now = now + rows * added
         except BaseException:  # after Ctrl-C, only the sums know if the batch is in them
             clock.now = self._start + (

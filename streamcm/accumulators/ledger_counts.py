@@ -60,13 +60,17 @@ class LedgerCounts(ABC, Generic[Store]):
             check_window_merges(counts.ledger.window)
         check_same_settings(self.settings(), other.settings())
         check_room(self.ledger.n + other.ledger.n)
+        self._add_cells_of(other)
+        self.ledger.expired += other.ledger.expired
+        if other.left_out:
+            self.left_out.update(other.left_out)
+
+    def _add_cells_of(self, other: Self) -> None:
         entries = self.recoded(other.classes.values, other.ledger.present())
         if isinstance(self.ledger, DecayLedger) and isinstance(other.ledger, DecayLedger):
             self.ledger.add_decayed(entries, other.ledger.clock.now)
         else:
             self.ledger.add(entries)
-        self.ledger.expired += other.ledger.expired
-        self.left_out.update(other.left_out)
 
     def _codes_for(self, values: Sequence[Label], used: Array, code: Callable[[Any], int]) -> Array:
         """Our code for each of `values` that is among the `used` places."""

@@ -47,7 +47,9 @@ class LockedState(State, Generic[Counts]):
         is_alike = type(getattr(other, "_counts", None)) is type(self._counts)
         check_mergeable(self, other, LockedState if is_alike else ())
         # Both locks, in one order for everybody, so that a.merge(b) and b.merge(a) cannot jam.
-        first, second = sorted([self._lock, other._lock], key=id)
+        first, second = self._lock, other._lock
+        if id(first) > id(second):
+            first, second = second, first
         with first, threading.Lock() if second is first else second:
             self._settled().absorb(other._settled())
             self._followers = {}

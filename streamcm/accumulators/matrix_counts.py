@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import repeat
 from operator import add
 from typing import Any
 
@@ -44,9 +45,15 @@ class MatrixCounts(LedgerCounts[PairCells]):
         codes = self._codes_for(values, entries.codes, self.classes.code)
         return Entries(codes.take(entries.codes), entries.counts, entries.sums)
 
-    def absorb(self, other: MatrixCounts) -> None:
-        super().absorb(other)
+    def _add_cells_of(self, other: MatrixCounts) -> None:
+        ours, theirs = self.ledger, other.ledger
+        codes = map(self.classes.codes.get, other.classes.values, repeat(-1))
+        if ours.window is None and ours.cells.add_matrix(theirs.cells, codes):
+            ours.n += theirs.n
+        else:
+            super()._add_cells_of(other)
         self.decayed |= other.decayed
+        self.heaviest_reverted = max(self.heaviest_reverted, other.heaviest_reverted)
 
     def occurring(self) -> list[Label]:
         events = self.ledger.cells.totals().events

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
+from operator import itemgetter
+from struct import Struct
+from struct import error as StructError
 from typing import Any, Self
 
 import numpy as np
@@ -29,8 +32,8 @@ from streamcm.counting.columns import as_column
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import Entries
 from streamcm.counting.interrupts import uninterrupted
-from streamcm.counting.labels import Label, as_label, can_be_a_key
-from streamcm.counting.numbers import as_weight, weights_of
+from streamcm.counting.labels import Label, as_label
+from streamcm.counting.numbers import HEAVIEST, as_weight, weights_of
 from streamcm.counting.vocabulary import IGNORED, MISSING
 from streamcm.errors import InputError, RowError, shown
 from streamcm.metrics import score_catalog
@@ -54,7 +57,7 @@ class ClassProbabilities(LockedState[ProbabilityCounts], Accumulator):
     labels: the classes, in the order of the columns. The rest is as for `ConfusionMatrix`.
     """
 
-    __slots__ = ("_encoder", "_places", "_tail")
+    __slots__ = ("_encoder", "_pack", "_pick", "_places", "_tail")
 
     def __init__(
         self,
@@ -70,22 +73,39 @@ class ClassProbabilities(LockedState[ProbabilityCounts], Accumulator):
         super()._start(counts)
         self._places = {label: place for place, label in enumerate(counts.labels)}
         self._encoder = Encoder(self._true_code)
-        self._tail: list[tuple[int, list[float], float]] = []  # checked events: class, row, weight
+        self._pick = itemgetter(*counts.labels)
+        self._pack = Struct(f"{len(counts.labels) + 2}d").pack
+        self._tail: list[bytes] = []  # checked events, as floats: class, weight, probabilities
 
     def update(self, y_true: Any, y_proba: Any, w: float = 1) -> None:
         """Count one event: its probabilities in the order of `labels`, or mapped from them."""
+        is_whole = type(y_proba) is dict and len(y_proba) == len(self._places)
+        try:
+            if is_whole and self._joined_the_tail(y_true, self._pick(y_proba), w):
+                return
+        except KeyError:
+            pass
         try:
             row, weight = as_row(y_proba, self._counts.labels), as_weight(w)
-            if can_be_a_key(y_true) and is_distribution(row, len(self._places)):
-                with self._lock:
-                    if (true := self._encoder.get(y_true, MISSING)) >= 0:
-                        self._tail.append((true, row, weight))
-                        if len(self._tail) * len(row) >= _LONGEST_TAIL:
-                            self._settled()
-                        return
-            self.update_many([y_true], [row], weight)
+            if not self._joined_the_tail(y_true, row, weight):
+                self.update_many([y_true], [row], weight)
         except RowError as error:
             raise InputError(f"{error.column}: {error.cause}") from None
+
+    def _joined_the_tail(self, y_true: Any, row: Sequence[Any], w: Any) -> bool:
+        """For an event that is plainly acceptable. The checks of a batch decide about others."""
+        try:
+            true = self._encoder.get(y_true, MISSING)  # declared classes never change their code
+            event = self._pack(true, w, *row)
+            if not (true >= 0 and 0 <= w <= HEAVIEST and is_distribution(row)):
+                return False
+        except (TypeError, ValueError, RuntimeError, StructError):
+            return False
+        with self._lock:
+            self._tail.append(event)
+            if len(self._tail) * len(row) >= _LONGEST_TAIL:
+                self._settled()
+        return True
 
     def update_many(self, y_true: Any, y_proba: Any, w: Any = None) -> None:
         """Count a row of probabilities for each event. If the batch is refused, none counts."""
@@ -109,8 +129,9 @@ class ClassProbabilities(LockedState[ProbabilityCounts], Accumulator):
 
     @uninterrupted
     def _count_the_tail(self) -> None:
-        true, matrix, weights = map(np.array, zip(*self._tail, strict=True))
-        self._counts.add(true, matrix, None if (weights == 1).all() else weights)
+        events = np.frombuffer(b"".join(self._tail)).reshape(len(self._tail), -1)
+        true, weights = events[:, 0].astype(np.int32), events[:, 1].copy()
+        self._counts.add(true, events[:, 2:], None if (weights == 1).all() else weights)
         self._tail = []
 
     @property

@@ -17,15 +17,15 @@ from streamcm.metrics.margins import Array
 
 NAME = "y_proba"
 _SUM_TOLERANCE = 0.05  # room for probabilities that were saved with two decimals
+_SURELY_LOWEST, _SURELY_HIGHEST = 1 - _SUM_TOLERANCE / 2, 1 + _SUM_TOLERANCE / 2
 
 
 def as_row(probabilities: Any, labels: Sequence[Label]) -> list[Any]:
     """One event's. A mapping may leave out classes whose probability is 0, as river's do."""
     if is_tensor(probabilities):
         probabilities = to_host(probabilities)
-    is_dict = type(probabilities) is dict
-    if is_dict and set(map(type, probabilities)) <= {int, str} and tuple(probabilities) == labels:
-        return list(probabilities.values())
+    if type(probabilities) is list:
+        return probabilities
     if type(probabilities) is np.ndarray and probabilities.ndim == 1:
         return probabilities.tolist() if probabilities.dtype.kind == "f" else list(probabilities)
     if type(probabilities).__module__.startswith("pandas"):
@@ -40,11 +40,12 @@ def as_row(probabilities: Any, labels: Sequence[Label]) -> list[Any]:
     return [given.get(label, 0.0) for label in labels]
 
 
-def is_distribution(row: list[Any], classes: int) -> bool:
-    """Whether a row is plainly acceptable. The checks of a batch decide about the others."""
-    if len(row) != classes or set(map(type, row)) != {float}:
+def is_distribution(row: Sequence[Any]) -> bool:
+    """Whether a row of numbers is one beyond doubt."""
+    total = sum(row)
+    if not (_SURELY_LOWEST < total < _SURELY_HIGHEST and min(row) >= 0.0):
         return False
-    return bool(abs(sum(row) - 1) < _SUM_TOLERANCE / 2 and min(row) >= 0 and max(row) <= 1)
+    return bool(total <= 1.0 or max(row) <= 1.0)
 
 
 def as_matrix(table: Any, labels: Sequence[Label]) -> Array:

@@ -67,7 +67,7 @@ class Reverts:
             )
         entry = keyed(np.array([event]))
         if cells.weighted:
-            taken = {WEIGHT: held - rest.weight, SQUARED_WEIGHT: squares - rest.squares}
+            taken = {WEIGHT: held - rest.weight, SQUARED_WEIGHT: squares - max(rest.squares, 0.0)}
             entry.sums = {name: np.array([value]) for name, value in taken.items()}
         self._counts.ledger.add(entry.negated())
         self._counts.heaviest_reverted = rest.heaviest

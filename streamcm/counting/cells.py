@@ -88,8 +88,12 @@ class Cells:
             if plain and (count := _count_events.if_worthwhile(1e-5 + 1e-8 * rows)):
                 count(np.ascontiguousarray(entries.codes), self._bits, store.counts)
                 return
-        for start in range(0, rows, _CHUNK):  # so that a large batch needs no copies of its size
-            part = (entries if rows <= _CHUNK else entries[start : start + _CHUNK]).counted()
+        # In parts, so that a large batch needs no copies of its size. Bare events take least
+        # room, and sorting many at once saves merging them.
+        is_bare = entries.counts is None and not entries.sums and isinstance(store, SparseStore)
+        step = 16 * _CHUNK if is_bare else _CHUNK
+        for start in range(0, rows, step):
+            part = (entries if rows <= step else entries[start : start + step]).counted()
             if len(part):
                 store.add(_pack(part.codes, self._bits), part.counts, part.sums)
 

@@ -70,7 +70,12 @@ def _polars(values: Any, name: str) -> Column:
         if values.width != 1:
             raise _not_one_column(name, values.shape)
         values = values.to_series()
-    return values.to_list() if str(values.dtype) == "Object" else values.to_arrow()
+    kind = str(values.dtype)
+    if kind == "String":  # to_arrow() would copy it into another layout
+        import pyarrow as pa
+
+        return pa.chunked_array(values)
+    return values.to_list() if kind == "Object" else values.to_arrow()
 
 
 def _pandas_extension(values: Any) -> Column:

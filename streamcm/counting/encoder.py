@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
@@ -25,7 +26,11 @@ from streamcm.metrics.margins import Array
 
 _FEW = 32  # rows that are quicker to look up as Python objects
 _HEAD = 8192  # rows that show most of a column's values
+_CACHED = 1 << 17  # rows that stay in the cache from one pass to the next
 _MOST_HASHED = 1 << 20  # rows at once, so that a column of ids is refused before all is hashed
+_MOST_IN_A_BYTE = 256
+# Keys after the real ones enlarge a dict, so that those rarely collide. No byte holds their code.
+_PADDING = {f"\0{number}": -1 for number in range(1400)}
 _MOST_STRAYS = 4096  # values to remember that are left out
 
 
@@ -42,11 +47,12 @@ class Encoder(dict[Any, int]):
     def __init__(
         self,
         resolve: Callable[[Any], int],
-        resolve_integers: Callable[[list[int]], list[int] | None] | None = None,
+        resolve_integers: Callable[[list[int]], Sequence[int] | None] | None = None,
     ) -> None:
         self._resolve = resolve
         self._resolve_integers = resolve_integers
         self._tables: dict[str, Table] = {}
+        self._by_place = np.empty(0, np.int32)  # the codes of 0, 1, 2 and so on
         self._refused: InputError | None = None
 
     def __missing__(self, value: Any) -> int:
@@ -82,6 +88,7 @@ class Encoder(dict[Any, int]):
         """Call when codes were taken back."""
         self.clear()
         self._tables.clear()
+        self._by_place = self._by_place[:0]
         self._refused = None
 
     def encode(self, column: Column, out: Array) -> int:
@@ -89,7 +96,11 @@ class Encoder(dict[Any, int]):
         if not len(column):
             return 0
         if isinstance(column, list | tuple):
-            return self._objects(column, out)
+            return self._objects(column, out) if len(column) <= _HEAD else self._long(column, out)
+        if len(column) > _HEAD and (places := _places(column)):
+            if (absent := places - len(self._by_place)) > 0:
+                self._by_place = np.append(self._by_place, np.full(absent, UNRESOLVED, np.int32))
+            return self._through(self._by_place[:places], np.arange(places), column, out)
         if len(column) > 4 * _HEAD and not self:
             # Rows of a value that is still unresolved take several passes, so keep them few.
             lowest = self.encode(column[:_HEAD], out[:_HEAD])
@@ -102,11 +113,25 @@ class Encoder(dict[Any, int]):
             return self._numpy(column, out)
         return self._arrow(column, out)
 
-    def _objects(self, values: Sequence[Any], out: Array) -> int:
-        if 0 < len(self) < len(values):
+    def _long(self, values: Sequence[Any], out: Array) -> int:
+        """In parts, which stay in the cache."""
+        known, lowest = {}, self._objects(values[:_HEAD], out[:_HEAD])
+        if len(self) < _MOST_IN_A_BYTE:
+            known = self | _PADDING | self
+        for start in range(_HEAD, len(values), _HEAD):
+            part, size = slice(start, start + _HEAD), len(self)
+            lowest = min(lowest, self._objects(values[part], out[part], known))
+            if size < len(self) < _MOST_IN_A_BYTE:
+                known |= self
+        return lowest
+
+    def _objects(self, values: Sequence[Any], out: Array, known: Any = None) -> int:
+        if 0 < len(self) < min(len(values), _MOST_IN_A_BYTE):
             # Where every value is known and has a small code, a plain dict is three times as fast.
             with suppress(KeyError, TypeError, ValueError):
-                out[:] = np.frombuffer(bytearray(itemgetter(*values)(dict(self))), np.uint8)
+                out[:] = np.frombuffer(
+                    bytearray(itemgetter(*values)(known or dict(self))), np.uint8
+                )
                 return 0
         try:
             out[:] = np.fromiter(map(self.__getitem__, values), np.int32, len(values))
@@ -161,13 +186,15 @@ class Encoder(dict[Any, int]):
         elif arrow.is_numeric(kind):
             return self._numpy(arrow.numbers_of(array), out)
         elif pa.types.is_string_view(kind):
+            if rows > _CACHED:
+                return self._chunks(
+                    (array.slice(at, _CACHED) for at in range(0, rows, _CACHED)), out
+                )
             # A view of up to twelve bytes holds the text itself, padded with zeros.
             views = memoryview(array.buffers()[1])[16 * array.offset : 16 * (array.offset + rows)]
             is_inline = np.frombuffer(views, np.int32)[::4].max() <= 12
             if is_inline and (intern := intern_text.if_worthwhile(1e-4 + 2e-8 * rows)):
-                return self._text(
-                    intern, "view", np.arange(0, 16 * rows + 1, 16), views, array, out
-                )
+                return self._text(intern, "view", _view_offsets()[: rows + 1], views, array, out)
             return self._arrow(array.cast(pa.large_string()), out)
         if not pa.types.is_dictionary(kind):
             starts = range(0, rows, _MOST_HASHED)
@@ -197,11 +224,16 @@ class Encoder(dict[Any, int]):
         codes = np.full(len(distinct), UNRESOLVED, np.int32)
         if len(distinct) <= min(len(indices), MOST_CLASSES):
             codes[:] = [self.get(value, UNRESOLVED) for value in _hashables(distinct)]
+        return self._through(codes, distinct, indices, out)
+
+    def _through(self, codes: Array, distinct: Column, indices: Array, out: Array) -> int:
+        """Look the rows up in `codes`, resolving in order those that are used and unresolved."""
         lowest = _look_up(codes, indices, out)
         if lowest == UNRESOLVED:
-            rows = np.flatnonzero(out == UNRESOLVED)
-            first_row = np.full(len(distinct), len(indices))
-            np.minimum.at(first_row, indices[rows], rows)
+            first_row = np.full(len(codes), len(indices))
+            for start in range(0, len(indices), _CACHED):
+                rows = np.flatnonzero(out[start : start + _CACHED] == UNRESOLVED) + start
+                np.minimum.at(first_row, indices[rows], rows)
             used = indices[np.sort(first_row[first_row < len(indices)])]
             codes[used] = self._resolved(distinct, used)
             lowest = _look_up(codes, indices, out)
@@ -260,12 +292,25 @@ class Encoder(dict[Any, int]):
             chosen = _chosen(values, rows[part])
             if at_once and (found := at_once(chosen)):
                 codes[part] = found
-                self.update(zip(chosen, found, strict=True))
+                self.update(zip(chosen[:_FEW], found, strict=False))  # tables have the rest
             else:
                 self._objects(chosen, codes[part])
             if self._refused:
                 break
         return codes
+
+
+@cache
+def _view_offsets() -> Array:
+    return np.arange(0, 16 * _CACHED + 1, 16, dtype=np.int32)
+
+
+def _places(column: Column) -> int:
+    """The length of a table with a place for each value, or 0 unless they are small integers."""
+    if not isinstance(column, np.ndarray) or column.dtype.kind not in "iu" or column.min() < 0:
+        return 0
+    places = int(column.max()) + 1
+    return places if places <= min(4 * len(column), 2 * MOST_CLASSES) else 0
 
 
 def _chosen(values: Any, rows: Array) -> list[Any]:

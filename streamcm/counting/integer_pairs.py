@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from streamcm.counting import jit
@@ -188,12 +190,9 @@ class IntegerPairs:
 
     def add(self, true: Array, predicted: Array, weights: Array | None = None) -> bool:
         """Count two COUNTABLE columns of one length, or change nothing and return False."""
-        rows = len(true)
         if weights is not None:
-            weigh = _weigh_pairs.if_worthwhile(3e-5 + 2e-8 * rows)
-            if weigh and self.weighted is None:
-                self.weighted = np.zeros((*self.block.shape, 3))
-            return bool(weigh and weigh(true, predicted, weights, self.low, self.weighted))
+            return self.weigh(true, predicted, weights)
+        rows = len(true)
         if self.events + rows > _MOST_EVENTS:
             return False
         self.events += rows
@@ -212,6 +211,17 @@ class IntegerPairs:
         self.events -= rows
         return False
 
+    def weigh(self, true: Array, predicted: Array, weights: Array) -> bool:
+        weigh = _weigh_pairs.if_worthwhile(3e-5 + 2e-8 * len(true))
+        if weigh is None:
+            return False
+        if self.weighted is None:
+            self.weighted = np.zeros((*self.block.shape, 3))
+        if len(true) < _ROWS_PER_THREAD:
+            return weigh(true, predicted, weights, self.low, self.weighted)  # type: ignore[no-any-return]
+        columns = true, predicted, weights
+        return self._add_in_shares(weigh, columns, self.weighted, _ROWS_PER_THREAD // 2)
+
     @uninterrupted
     def _add_otherwise(self, true: Array, predicted: Array) -> bool:
         """Before the kernel is compiled, or for so many rows that threads share them."""
@@ -221,22 +231,28 @@ class IntegerPairs:
         count = _count_pairs.choose(1e-6 * rows)
         if rows < 2 * _ROWS_PER_THREAD:
             return bool(count(true, predicted, self.low, self.block))
+        return self._add_in_shares(count, (true, predicted), self.block, _ROWS_PER_THREAD)
 
+    @uninterrupted
+    def _add_in_shares(
+        self, count: Callable[..., bool], columns: tuple[Array, ...], total: Array, fewest: int
+    ) -> bool:
         def count_share(share: slice) -> Array | None:
             # The padding keeps two threads' counters off one cache line.
-            block = np.zeros(self.block.size + 64, np.uint32)[32:-32].reshape(self.block.shape)
-            return block if count(true[share], predicted[share], self.low, block) else None
+            own = np.zeros(total.size + 64, total.dtype)[32:-32].reshape(total.shape)
+            return own if count(*(column[share] for column in columns), self.low, own) else None
 
-        blocks = in_threads(count_share, shares(rows, max(_ROWS_PER_THREAD, self.block.size)))
-        whole = [block for block in blocks if block is not None]
-        if len(whole) < len(blocks):
+        parts = in_threads(count_share, shares(len(columns[0]), max(fewest, total.size)))
+        whole = [part for part in parts if part is not None]
+        if len(whole) < len(parts):
             return False
-        for block in whole:
-            self.block += block
+        for part in whole:
+            total += part
         return True
 
     def _add_in_bytes(self, true: Array, predicted: Array) -> bool:
         count, side = _count_in_bytes.choose(1e-6 * len(true)), len(self.block)
+        flat = self.block.reshape(-1)
 
         def count_share(share: slice) -> tuple[Array, Array] | None:
             cells, keys = np.zeros((side + 1) * side, np.uint8), np.empty(_RUN, np.uint32)
@@ -248,15 +264,11 @@ class IntegerPairs:
         whole = [part for part in parts if part is not None]
         if len(whole) < len(parts):
             return False
-        total = whole[0][0].astype(np.uint32)
-        for cells, _ in whole[1:]:
-            total += cells
-        np.add.at(total, np.concatenate([carries for _, carries in whole]), np.uint32(256))
-        block = total[:-side].reshape(side, side)
-        np.fill_diagonal(block, total[-side:])
-        if self.events > len(true):
-            block += self.block
-        self.block = block
+        for cells, carries in whole:
+            flat += cells[:-side]
+            flat[:: side + 1] += cells[-side:]
+            places = np.where(carries < flat.size, carries, (carries - flat.size) * (side + 1))
+            np.add.at(flat, places, np.uint32(256))
         return True
 
 

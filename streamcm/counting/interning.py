@@ -79,6 +79,11 @@ def _load(data: Array, at: np.uint64) -> np.uint64:
     return word
 
 
+def _later_word(data: Array, start: Any, at: int, length: Any) -> np.uint64:
+    """Of a long text. The last word overlaps the one before, so that none needs padding."""
+    return _load(data, np.uint64(start + min(at, length - 8)))
+
+
 def _known_run(
     offsets: Array,
     data: Array,
@@ -111,7 +116,7 @@ def _known_run(
     return np.int64(at)
 
 
-@kernel(_word, _load, _known_run)
+@kernel(_word, _load, _later_word, _known_run)
 def intern_text(
     offsets: Array,
     data: Array,
@@ -140,8 +145,9 @@ def intern_text(
         digest = (first + second * _MIX_AGAIN) * _MIX
         if length > 16:
             for at in range(16, length, 8):
-                digest = (digest ^ digest >> np.uint64(29)) * _MIX
-                digest += _word(words, start + at, length - at) * _MIX_AGAIN
+                digest = digest << np.uint64(23) | digest >> np.uint64(41)
+                digest += _later_word(data, start, at, length) * _MIX_AGAIN
+            digest = (digest ^ digest >> np.uint64(29)) * _MIX
         slot = digest >> shift
         entry = slots[slot]
         while entry:
@@ -150,7 +156,9 @@ def intern_text(
             if length > 16 and not differs:
                 tail = np.int64(keys[4 * entry + 3]) - 2
                 for at in range(16, length, 8):
-                    differs |= tails[tail + (at >> 3)] ^ _word(words, start + at, length - at)
+                    differs |= tails[np.uint64(tail + (at >> 3))] ^ _later_word(
+                        data, start, at, length
+                    )
             if not differs:
                 break
             slot = (slot + np.uint64(1)) & mask
@@ -163,7 +171,7 @@ def intern_text(
             keys[4 * entry], keys[4 * entry + 1] = first, second
             keys[4 * entry + 2], keys[4 * entry + 3] = np.uint64(length), np.uint64(used[1])
             for at in range(16, length, 8):
-                tails[used[1]] = _word(words, start + at, length - at)
+                tails[used[1]] = _later_word(data, start, at, length)
                 used[1] += 1
             codes[entry] = UNRESOLVED - used[0]
         out[row] = codes[entry]

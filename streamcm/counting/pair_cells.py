@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -120,6 +121,20 @@ class PairCells(Cells):
         if totals is not None and not self.weighted:
             totals.events[:, codes] += block_totals
             self._totals = totals
+
+    def add_matrix(self, other: PairCells, our_codes: Iterable[int]) -> bool:
+        """Add dense plain counts if each of their codes has one of ours, else return False."""
+        ours, theirs, sides = self._store, other._store, (1 << self._bits[0], 1 << other._bits[0])
+        if type(ours) is not DenseStore or type(theirs) is not DenseStore:
+            return False
+        codes = list(our_codes)
+        fits = 0 < len(codes) <= sides[1] and min(codes) >= 0 and max(codes) < sides[0]
+        add = _add_square.if_worthwhile(2e-5) if fits and not (ours.sums or theirs.sums) else None
+        if add:
+            self._totals = None
+            block, grid = theirs.counts.reshape(-1, sides[1]), ours.counts.reshape(-1, sides[0])
+            add(block, np.array(codes, np.int32), grid)
+        return add is not None
 
     def add_block(self, rows: Array, columns: Array, block: Array, events: int) -> None:
         self._totals = None

@@ -6,7 +6,6 @@ For a small batch, finding out what a container holds would otherwise cost more 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,16 +17,17 @@ _SHORT = 96  # rows of text that are quicker to count as Python objects
 
 def plain_column(values: Any) -> Any:
     """Numbers without nulls as an array, short text as a list, and anything else as it is."""
-    kind: type = type(values)
-    return _converter(kind)(values)
+    return plain_converter(type(values))(values)
 
 
-@lru_cache(maxsize=256)
-def _converter(kind: type) -> Callable[[Any], Any]:
-    for base in kind.__mro__:
-        if found := _CONVERTERS.get((base.__module__.partition(".")[0], base.__name__)):
-            return found
-    return lambda values: values
+class _Converters(dict[type, Callable[[Any], Any]]):
+    def __missing__(self, kind: type) -> Callable[[Any], Any]:
+        names = ((base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__)
+        self[kind] = found = next(filter(None, map(_BY_NAME.get, names)), lambda values: values)
+        return found
+
+
+plain_converter = _Converters().__getitem__
 
 
 def _arrow_numbers(values: Any) -> Any:
@@ -49,14 +49,14 @@ def _pandas(values: Any) -> Any:
 
 def _polars(values: Any) -> Any:
     kind = type(values.dtype).__name__
-    if kind in _POLARS_NUMBERS and not values.null_count():
-        return values.to_numpy()
-    return values.to_list() if kind == "String" and len(values) <= _SHORT else values
+    if kind == "String":
+        return values.to_list() if len(values) <= _SHORT else values
+    return values.to_numpy() if kind in _POLARS_NUMBERS and not values.null_count() else values
 
 
 _POLARS_NUMBERS = {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
 _POLARS_NUMBERS |= {"Float32", "Float64"}
-_CONVERTERS: dict[tuple[str, str], Callable[[Any], Any]] = {
+_BY_NAME: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("pyarrow", "IntegerArray"): _arrow_numbers,
     ("pyarrow", "FloatArray"): _arrow_numbers,
     ("pyarrow", "DoubleArray"): _arrow_numbers,

@@ -115,13 +115,14 @@ class SparseStore:
     def get(self, key: int, name: str | None = None) -> int | float:
         if len(self._waiting) > 32:
             self._merge()
-        place = int(self._sorted.keys.searchsorted(key))
-        parts = [self._sorted.take(slice(place, place + 1)), *self._waiting]
-        found = [part.take(part.keys == key) for part in parts]
-        count = sum(int(part.counts.sum()) for part in found)
-        if name not in self.sums:
-            return count
-        return sum(float(part.sum(name).sum()) for part in found) if count else 0.0
+        count, total, ordered = 0, 0.0, self._sorted
+        place = int(ordered.keys.searchsorted(key))
+        is_there = place < len(ordered.keys) and ordered.keys.item(place) == key
+        found = [ordered.take(slice(place, place + 1))] if is_there else []
+        for part in (*found, *(part.take(part.keys == key) for part in self._waiting)):
+            count += sum(part.counts.tolist())
+            total += sum(part.sum(name).tolist()) if name in self.sums else 0.0
+        return count if name not in self.sums else total if count else 0.0
 
     def filled(self) -> Keyed:
         if self._waiting:
@@ -164,7 +165,7 @@ class SparseStore:
 def _summed(parts: list[Keyed], names: set[str]) -> Keyed:
     """One row for each distinct key, in order."""
     keys = np.concatenate([part.keys for part in parts])
-    if not names and all((part.counts == 1).all() for part in parts):
+    if not names and all(not part.counts.strides[0] or (part.counts == 1).all() for part in parts):
         keys.sort()  # bare events need no argsort, which is several times slower
         starts = run_starts(keys)
         return Keyed(keys[starts], np.diff(starts, append=len(keys)), {})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import count, filterfalse
 from typing import Any
 
@@ -57,7 +57,7 @@ class Classes(Vocabulary):
         if self._first_typed is not None:
             check_same_kind(value, self.values[self._first_typed])
 
-    def integer_codes(self, distinct: list[int]) -> list[int] | None:
+    def integer_codes(self, distinct: list[int]) -> Sequence[int] | None:
         """Many codes at once, or None where `code` has to look at each value."""
         if not self.values:
             self.code(distinct[0])
@@ -68,6 +68,8 @@ class Classes(Vocabulary):
             return None
         self.values += new
         self.codes.update(zip(new, count(known)))
+        if len(new) == len(distinct):
+            return range(known, len(self.values))
         return list(map(self.codes.__getitem__, distinct))
 
     def truncate(self, length: int) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -42,7 +41,8 @@ def pack(contents: Contents) -> bytes:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, batch.schema) as writer:
         writer.write_batch(batch)
-    parts = _around(sink.getvalue(), stand_in)
+    parts = _around(sink.getvalue().to_pybytes(), stand_in)
+    del sink  # so that two copies are the most at any time
     return _checksum(parts).join(parts)
 
 
@@ -92,12 +92,13 @@ def _only_batch(stream: memoryview) -> pa.RecordBatch:
     return batches[0]
 
 
-def _around(data: Any, mark: bytes) -> list[memoryview]:
+def _around(data: bytes, mark: bytes) -> list[memoryview]:
     """The stretches of `data` between the marks, without copying them."""
-    view = memoryview(data).cast("B")
-    starts = [0, *(found.end() for found in re.finditer(re.escape(mark), view))]
-    stops = [*(start - len(mark) for start in starts[1:]), len(view)]
-    return [view[start:stop] for start, stop in zip(starts, stops, strict=True)]
+    view, parts, start = memoryview(data), [], 0
+    while (stop := data.find(mark, start)) >= 0:
+        parts.append(view[start:stop])
+        start = stop + len(mark)
+    return [*parts, view[start:]]
 
 
 def _checksum(parts: list[memoryview]) -> bytes:
