@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from streamcm.accumulators.followers import Running
@@ -18,15 +19,13 @@ class Sums(dict[Label, float]):
         return 0.0
 
 
-@dataclass(slots=True)
+@dataclass
 class ClassSums:
     """Current for as long as the tail ends at `position`. Never changed once it is handed out."""
 
     tail: list[Any]
     position: int
     outcomes: dict[Any, tuple[float, float, float]]  # tp, fp and fn, where they are not all 0
-    rows: Sums
-    columns: Sums
     hits: float = 0
     total: float = 0
 
@@ -36,16 +35,19 @@ class ClassSums:
         self.total += tp + fn - old_tp - old_fn
         if tp or fp or fn:
             self.outcomes[label] = tp, fp, fn
-        for sums, value in (self.rows, tp + fn), (self.columns, tp + fp):
-            if value:
-                sums[label] = value
-            else:
-                sums.pop(label, None)
+
+    @cached_property
+    def rows(self) -> Sums:
+        return Sums({label: tp + fn for label, (tp, _, fn) in self.outcomes.items() if tp or fn})
+
+    @cached_property
+    def columns(self) -> Sums:
+        return Sums({label: tp + fp for label, (tp, fp, _) in self.outcomes.items() if tp or fp})
 
 
 def counted_sums(counts: MatrixCounts, tail: list[Any]) -> ClassSums:
     """Of the counts alone, without what joins the tail."""
-    sums, margins = ClassSums(tail, 0, {}, Sums(), Sums()), counts.margins()
+    sums, margins = ClassSums(tail, 0, {}), counts.margins()
     outcomes = (part.tolist() for part in (margins.tp, margins.fp, margins.fn))
     for row in zip(counts.classes.values, *outcomes, strict=True):
         sums.put(*row)
@@ -54,14 +56,13 @@ def counted_sums(counts: MatrixCounts, tail: list[Any]) -> ClassSums:
 
 
 def followed_sums(counts: MatrixCounts, tail: list[Any]) -> Iterator[ClassSums]:
-    """A follower, for as long as there are no weights."""
-    if counts.decayed or counts.ledger.cells.weighted:
+    """A follower, unless weights decay."""
+    if counts.decayed:
         return
-    running, labels = Running(counts, tail, exact_only=True), counts.classes.values
-    sums = ClassSums(tail, 0, {}, Sums(), Sums())
+    running, labels = Running(counts, tail), counts.classes.values
+    sums = ClassSums(tail, 0, {})
     for changed in running.changes():
-        copies = sums.outcomes.copy(), Sums(sums.rows), Sums(sums.columns)
-        sums = ClassSums(tail, running.position, *copies, sums.hits, sums.total)
+        sums = ClassSums(tail, running.position, sums.outcomes.copy(), sums.hits, sums.total)
         for code in changed:
             sums.put(labels[code], running.tp[code], running.fp[code], running.fn[code])
         yield sums

@@ -92,7 +92,7 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
                 return
             self._followers = {}
             window = self._counts.ledger.window
-            if window is not None or self._reverts is not None:
+            if window is not None:
                 self._settled()  # order matters
             self._batches.add(y_true, y_pred, w, t)
             if short and not (isinstance(window, Decay) and window.by_time):
@@ -113,7 +113,7 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
 
     def _locked_answer(self, question: Question, label: Any, keys: tuple[Any, ...]) -> Any:
         watched = self._followers or 0 < len(self._tail) <= _SHORT_TAIL
-        if watched and self._counters is None and self._batches.pairs is None:
+        if watched and self._by_value is None and self._batches.pairs is None:
             follower = new_follower(self._counts, self._tail, question, label)
             if follower is not None and can_be_a_key(label):
                 try:

@@ -1,7 +1,4 @@
-"""Cells as Python objects, for runs of single events and reverts that nobody reads between.
-
-Methods here make no calls and have no loops, so the GIL keeps each of them whole.
-"""
+"""Cells as Python objects, which check reverts and count long runs of single events."""
 
 from __future__ import annotations
 
@@ -10,29 +7,34 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.matrix_counts import MatrixCounts
-from streamcm.accumulators.tail import keyed, numbered
-from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT
+from streamcm.accumulators.tail import CLASS_MASK, keyed
+from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
+from streamcm.counting.vocabulary import CLASS_BITS
+from streamcm.errors import InputError, shown
 
-MOST_EVENTS = 2**52  # Python adds floats faster than integers, and up to here as exactly
+_MOST_PLAIN = 2**50  # Python adds floats faster than integers, and up to 2**53 as exactly
+_MOST_COUNTERS = 1 << 18
 _ROUNDING = 1e-9  # of a sum of weights, as a share of the heaviest that was ever in it
 
 
 class Counter:
-    """`plain` events weigh 1 each. The `weighed` ones have their weights summed."""
+    """`plain` events weigh 1 each. The `weighed` ones have their weights summed.
 
-    __slots__ = ("heaviest", "plain", "squares", "weighed", "weight")
+    Its methods make no calls and have no loops, so the GIL keeps each of them whole.
+    """
 
-    def __init__(self, plain: float, sums: tuple[float, float, float], heaviest: float) -> None:
-        self.plain: Any = plain
-        self.weighed: Any
-        self.weighed, self.weight, self.squares = sums
+    __slots__ = ("borrowed", "heaviest", "plain", "squares", "weighed", "weight")
+
+    def __init__(self, borrowed: tuple[Any, ...], heaviest: float) -> None:
+        self.borrowed = borrowed
+        self.plain, self.weighed, self.weight, self.squares = borrowed
         self.heaviest = heaviest  # of the weights that were taken back
 
     def add(self, weight: float) -> None:
         if weight == 1.0:
             self.plain += 1.0
         else:
-            self.weighed += 1.0
+            self.weighed += 1
             self.weight += weight
             self.squares += weight * weight
 
@@ -41,13 +43,13 @@ class Counter:
         if weight == 1.0 and self.plain > 0.0:
             self.plain -= 1.0
             return True
-        held, others = self.weight, self.weighed - 1.0
-        if others > 0.0 and 0.0 <= weight <= held:
+        held, others = self.weight, self.weighed - 1
+        if others > 0 and 0.0 <= weight <= held:
             self.weight = held - weight
             self.squares -= weight * weight
         else:  # no weight will be left
             slack = _ROUNDING * (held if held > self.heaviest else self.heaviest)
-            if not (others >= 0.0 and weight >= 0.0 and -slack <= held - weight <= slack):
+            if not (others >= 0 and weight >= 0.0 and -slack <= held - weight <= slack):
                 return False
             self.weight = self.squares = 0.0
         self.weighed = others
@@ -55,52 +57,100 @@ class Counter:
             self.heaviest = weight
         return True
 
-    def close(self) -> tuple[float, ...]:
+    def close(self) -> tuple[Any, ...]:
         """A writer that still holds this counter fails on None, and takes the slow path."""
-        sums = self.plain, self.weighed, self.weight, self.squares, self.heaviest
+        sums = self.plain, self.weighed, self.weight, self.squares
         self.plain = self.weighed = None
         return sums
 
 
 class Counters:
-    """Takes all cells out of a ledger without a window, until it is closed. Hold the lock."""
+    """Borrows cells from a ledger without a window, which stays as it is until `close`.
 
-    def __init__(self, counts: MatrixCounts) -> None:
-        self._counts, self._weighted = counts, counts.ledger.cells.weighted
-        cells, heaviest = counts.ledger.present(), counts.heaviest_reverted
-        columns = numbered(cells), cells.events.astype(float).tolist()
-        if self._weighted:
-            sums = (cells.sums[name].tolist() for name in (WEIGHT, SQUARED_WEIGHT))
-            rows = zip(*columns, *sums, strict=True)
-            self._by_event = {row[0]: Counter(0.0, row[1:], heaviest) for row in rows}
-        else:
-            rows = zip(*columns, strict=True)
-            self._by_event = {event: Counter(n, _NO_SUMS, heaviest) for event, n in rows}
-        self._room = 4 * len(cells) + (1 << 16)
-        self.by_value: dict[Any, dict[Any, Counter]] = {}
-        counts.ledger = counts.ledger.like(len(counts.classes), len(counts.classes))
+    Hold the lock. A counter lacks what batches have added to the ledger since it was borrowed.
+    """
+
+    def __init__(self, counts: MatrixCounts, tail: list[Any]) -> None:
+        self._counts, self._tail = counts, tail
+        self._by_event: dict[int, Counter] = {}
+        self._position = 0  # how much of the tail is in the counters
+        self.unread_reverts = 0
 
     @property
     def crowded(self) -> bool:
-        """Emptied cells stay here, and a filled one takes less room in the ledger."""
-        return len(self._by_event) > self._room
+        """A filled cell takes less room in the ledger, and an emptied one none."""
+        return len(self._by_event) > _MOST_COUNTERS
 
-    def find(self, y_true: Any, y_pred: Any, event: int) -> Counter:
-        """From now on, `by_value` has it too."""
-        counter = self._by_event.get(event)
-        if counter is None:
-            counter = self._by_event[event] = Counter(0.0, _NO_SUMS, self._counts.heaviest_reverted)
-        self.by_value.setdefault(y_true, {})[y_pred] = counter
-        return counter
+    def of(self, event: int) -> Counter:
+        return self._by_event.get(event) or self._borrow(event)
+
+    def take(self, event: int, weight: float) -> bool:
+        """Take an event back, if it is there or in the tail."""
+        tail, by_event = self._tail, self._by_event
+        while self._position < len(tail):
+            other, amount = tail[self._position], 1.0
+            if type(other) is tuple:
+                other, amount = other
+            if amount >= 0.0:
+                (by_event.get(other) or self._borrow(other)).add(amount)
+            self._position += 1
+        return (by_event.get(event) or self._borrow(event)).take(weight)
+
+    def rest_of(self, tail: list[Any]) -> list[Any]:
+        """The events that are not in the counters."""
+        return [e for e in tail[self._position :] if type(e) is int or e[1] >= 0]
+
+    def refusal(self, event: int, weight: float) -> InputError:
+        true, predicted = (self._counts.classes.values[code] for code in _cell(event))
+        counter = self.of(event)
+        events, held = int(counter.plain) + counter.weighed, counter.plain + counter.weight
+        if not events:
+            return empty_cell(true, predicted)
+        return InputError(
+            f"cannot revert a weight of {weight:g} from true {shown(true)}, predicted "
+            f"{shown(predicted)}: its {events:,} event(s) weigh {held:g} in all"
+        )
 
     def close(self) -> None:
-        closed = np.array([counter.close() for counter in self._by_event.values()]).reshape(-1, 5)
-        plain, weighed, weight, squares, heaviest = closed.T
-        cells = keyed(np.fromiter(self._by_event, np.int64), (plain + weighed).astype(np.int64))
-        if self._weighted or weighed.any() or heaviest.any():
+        """Put the counters in the place of what they borrowed."""
+        counts, counters = self._counts, self._by_event.values()
+        if not counters:
+            return
+        before = self._entries([counter.borrowed for counter in counters])
+        after = self._entries([counter.close() for counter in counters])
+        heaviest = max(counter.heaviest for counter in counters)
+        counts.heaviest_reverted = max(counts.heaviest_reverted, heaviest)
+        if before.sums or after.sums:
+            counts.ledger.add(before[before.events > 0].negated())
+            counts.ledger.cells.flush()
+            counts.ledger.add(after[after.events > 0].scaled(1.0))
+        else:
+            after.counts = after.events - before.events
+            counts.ledger.add(after[after.events != 0])
+
+    def _borrow(self, event: int) -> Counter:
+        cells, cell = self._counts.ledger.cells, _cell(event)
+        events = cells.get(cell)
+        if events and cells.weighted:
+            sums = 0.0, events, cells.get(cell, WEIGHT), cells.get(cell, SQUARED_WEIGHT)
+        else:
+            sums = float(min(events, _MOST_PLAIN)), 0, 0.0, 0.0
+        counter = self._by_event[event] = Counter(sums, self._counts.heaviest_reverted)
+        return counter
+
+    def _entries(self, rows: list[tuple[Any, ...]]) -> Entries:
+        plain, weighed, weight, squares = map(np.array, zip(*rows, strict=True))
+        cells = keyed(np.fromiter(self._by_event, np.int64), plain.astype(np.int64) + weighed)
+        if weighed.any():
             cells.sums = {WEIGHT: plain + weight, SQUARED_WEIGHT: plain + squares.clip(min=0)}
-        self._counts.ledger.add(cells[cells.events > 0])
-        self._counts.heaviest_reverted = heaviest.max(initial=self._counts.heaviest_reverted).item()
+        return cells
 
 
-_NO_SUMS = 0.0, 0.0, 0.0
+def empty_cell(true: Any, predicted: Any) -> InputError:
+    return InputError(
+        f"cannot revert true {shown(true)}, predicted {shown(predicted)}: that cell is empty"
+    )
+
+
+def _cell(event: int) -> tuple[int, int]:
+    return event >> CLASS_BITS, event & CLASS_MASK

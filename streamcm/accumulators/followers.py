@@ -22,6 +22,7 @@ from streamcm.metrics.question import FEW_CLASSES, Question
 
 _DIAGONAL = CLASS_MASK + 2  # divides an event exactly when truth and prediction agree
 _EXACT = 2.0**500  # floats times this are whole numbers, and those add without rounding
+_RESIDUE = 1 / 1024  # rounding could show in a sum below this share of what was taken from it
 _FAINT = 1e-100  # lighter weights are not whole even then, and under decay may soon be gone
 
 
@@ -48,6 +49,8 @@ def new_follower(
         is_rate = not (metric.uses_tn or metric.is_count)
         if question.average == "macro" and few and is_rate and not counts.ignored:
             return _growing_macro(tail, counts.margins(), question)
+    if metric.name == "accuracy" and counts.ledger.window is None and not counts.decayed:
+        return _changing_accuracy(tail, counts.margins())
     if metric.name in ("accuracy", "error_rate"):
         return _one_class(Running(counts, tail, pooled=True), question, 0)
     running = Running(counts, tail, exact_only=metric.uses_tn or metric.is_count)
@@ -143,8 +146,8 @@ class Running:
                 if weighted and (step < 0 or weight < 0):
                     removed -= weight
                     left = tp[true] if true == predicted else min(fn[true], fp[predicted])
-                    if left <= removed / 1024:
-                        return  # rounding residue could show
+                    if left <= removed * _RESIDUE:
+                        return
                 if position >= room and step == 1:
                     step = -1  # the window is full, so its oldest event leaves
                 else:
@@ -155,8 +158,8 @@ class Running:
             changed = []
 
 
-# The two commonest reads, where events only ever add and have no weights. They count in floats,
-# which Python adds and divides faster than integers.
+# The commonest reads, without a window. They count in floats, which Python adds and divides
+# faster than integers.
 
 
 def _growing_accuracy(tail: list[int], right: float, total: float) -> Iterator[float]:
@@ -169,6 +172,29 @@ def _growing_accuracy(tail: list[int], right: float, total: float) -> Iterator[f
             right += 1.0
         while position == len(tail):
             yield right / total
+
+
+def _changing_accuracy(tail: list[Any], margins: Margins) -> Iterator[float]:
+    """With weights or reverts too."""
+    right, wrong = (float(margins.sum(part)) for part in (margins.tp, margins.fn))
+    weighted, residue = margins.weighted, 0.0
+    while not tail:
+        yield right / (right + wrong)
+    for position, event in enumerate(tail, 1):
+        weight = 1.0
+        if type(event) is tuple:
+            event, weight = event
+            weighted = weighted or weight != -1
+        if event % _DIAGONAL:
+            wrong = left = wrong + weight
+        else:
+            right = left = right + weight
+        if weighted and weight < 0.0:
+            residue -= weight * _RESIDUE
+            if left <= residue:
+                return
+        while position == len(tail):
+            yield right / (right + wrong)
 
 
 def _growing_macro(tail: list[int], margins: Margins, question: Question) -> Iterator[float]:

@@ -17,6 +17,7 @@ from streamcm.counting.entries import Entries
 from streamcm.errors import InputError, shown
 
 Store = TypeVar("Store", bound=Cells)
+_CACHED = 1 << 14  # events whose weights stay in the cache
 
 
 class Ledger(Generic[Store]):
@@ -150,7 +151,10 @@ class DecayLedger(Ledger[Store]):
         moments = self.clock.moments(times, counted)
         if len(moments):
             self.advance(int(moments.max()))
-            self.add(events.counted().scaled(self.clock.boost(moments)))
+            events = events.counted()
+            for start in range(0, len(events), _CACHED):
+                part = slice(start, start + _CACHED)
+                self.add(events[part].scaled(self.clock.boost(moments[part])))
 
     def advance(self, moment: int) -> None:
         factor = self.clock.advance(moment)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,9 +20,11 @@ from streamcm.counting.bins import Bins, Scores, bins_for
 from streamcm.counting.columns import Column, as_column
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import Entries
+from streamcm.counting.integer_pairs import COUNTABLE, WEIGHABLE
 from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import Label, can_be_a_key
 from streamcm.counting.numbers import as_weight, weights_of
+from streamcm.counting.plain_columns import plain_column
 from streamcm.counting.score_kernels import ScoreBlock, count_scores
 from streamcm.counting.tensors import flattened, is_tensor
 from streamcm.counting.vocabulary import IGNORED, MISSING
@@ -30,7 +33,8 @@ from streamcm.metrics.margins import Array
 
 _LONGEST_TAIL = 3 * 4096
 _MOST_BLOCK_CELLS = 1 << 18
-_SMALLEST_BLOCK_BATCH = 64
+_FEWEST_IN_A_BLOCK = 64
+_TRUTHS = COUNTABLE | WEIGHABLE
 _PART = 1 << 20
 
 
@@ -80,7 +84,7 @@ class ScoreHistogram(ScoreReads, Accumulator):
     missing:    "skip" leaves out events with None or NaN, which are otherwise refused.
     """
 
-    __slots__ = ("_block", "_encoder", "_high", "_low", "_rows", "_tail")
+    __slots__ = ("_block", "_encoder", "_high", "_low", "_rows", "_tail", "_unread")
 
     def __init__(
         self,
@@ -104,6 +108,7 @@ class ScoreHistogram(ScoreReads, Accumulator):
         # in one atomic step, so this list is never replaced: only its head is taken off.
         self._tail: list[float] = []
         self._block: ScoreBlock | None = None
+        self._unread = 0  # events that went past the block since the last read
 
     def update(self, y_true: Any, y_score: float, w: float = 1, t: Any = None) -> None:
         """Count one event of weight `w`. Under decay by time, `t` is when it happened."""
@@ -129,6 +134,9 @@ class ScoreHistogram(ScoreReads, Accumulator):
 
     def update_many(self, y_true: Any, y_score: Any, w: Any = None, t: Any = None) -> None:
         """Count a batch: lists, NumPy, Arrow, pandas or Polars. If it is refused, none counts."""
+        y_true, y_score = plain_column(y_true), plain_column(y_score)
+        if w is None and t is None and self._added_binary(y_true, y_score):
+            return
         if is_tensor(y_score) and getattr(y_true, "shape", None) == y_score.shape:  # such as masks
             y_true, y_score, w, t = flattened(y_true=y_true, y_score=y_score, w=w, t=t)
         if getattr(y_score, "ndim", 1) == 2 and y_score.shape[1] > 1:
@@ -149,6 +157,17 @@ class ScoreHistogram(ScoreReads, Accumulator):
             if not isinstance(ledger := self._settled().ledger, DecayLedger):
                 raise InputError("advance belongs to decay by time, as in Decay(half_life='10m')")
             ledger.advance(ledger.clock.read(t))
+
+    def _added_binary(self, true: Any, scores: Any) -> bool:
+        if type(true) is type(scores) is list and len(true) <= _LONGEST_TAIL:
+            true, scores = _as_arrays(true, scores)
+        if not (type(true) is type(scores) is np.ndarray and true.ndim == 1):
+            return False
+        if true.shape != scores.shape or true.dtype not in _TRUTHS or scores.dtype not in WEIGHABLE:
+            return False
+        with self._lock:
+            rows = self._encoder.get(0, MISSING), self._encoder.get(1, MISSING)
+            return self._block is not None and self._block.add_binary(true, scores, rows)
 
     @uninterrupted
     def _add_batch(self, true: Column, scores: Scores, weights: Array | None, t: Any) -> None:
@@ -233,7 +252,8 @@ class ScoreHistogram(ScoreReads, Accumulator):
         classes, bins = len(self._counts.classes), self._counts.bins
         if self._block is None or self._block.classes < classes:
             self._empty_block()
-            suits = events >= _SMALLEST_BLOCK_BATCH and classes * len(bins) <= _MOST_BLOCK_CELLS
+            self._unread += events
+            suits = self._unread >= _FEWEST_IN_A_BLOCK and classes * len(bins) <= _MOST_BLOCK_CELLS
             if suits and count_scores.if_worthwhile(5e-5 + 5e-8 * events):
                 self._block = ScoreBlock(bins.guide, classes)
         return self._block
@@ -248,4 +268,14 @@ class ScoreHistogram(ScoreReads, Accumulator):
     def _settled(self) -> ScoreCounts:
         self._empty_tail()
         self._empty_block()
+        self._unread = 0
         return self._counts
+
+
+def _as_arrays(true: list[Any], scores: list[Any]) -> tuple[Any, Any]:
+    """Small integers and numbers as arrays. Other lists stay as they are."""
+    try:
+        packed = struct.pack(f"{len(scores)}d", *scores)
+        return np.frombuffer(bytearray(true), np.uint8), np.frombuffer(packed)
+    except (TypeError, ValueError, struct.error):
+        return true, scores

@@ -8,11 +8,10 @@ from operator import add, itemgetter
 from typing import Any
 
 from streamcm.accumulators.batches import MISSING_HINT, Batches
-from streamcm.accumulators.counters import MOST_EVENTS, Counter, Counters
+from streamcm.accumulators.counters import Counter, Counters, empty_cell
 from streamcm.accumulators.ledgers import DecayLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.matrix_reads import MatrixReads
-from streamcm.accumulators.reverts import Reverts
 from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, as_entries
 from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.interrupts import uninterrupted
@@ -24,6 +23,7 @@ from streamcm.errors import InputError
 _FEW_CLASSES = 32  # with more, the tail is quicker than counters, unless there are reverts
 # A known pair is counted without the lock, in one step that the GIL keeps whole.
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
+_RUN_OF_REVERTS = 32
 _COUNTED: Any = object()
 _REASONS = {IGNORED: "ignored", MISSING: "missing"}
 
@@ -31,16 +31,7 @@ _REASONS = {IGNORED: "ignored", MISSING: "missing"}
 class SingleEvents(MatrixReads):
     """Events wait in the tail or, after a long run without a read, go to counters."""
 
-    __slots__ = (
-        "_batches",
-        "_by_value",
-        "_columns",
-        "_counters",
-        "_revert_cost",
-        "_reverts",
-        "_rows",
-        "_tail",
-    )
+    __slots__ = ("_batches", "_by_value", "_columns", "_counters", "_rows", "_tail")
 
     def _start(self, counts: MatrixCounts) -> None:
         super()._start(counts)
@@ -50,9 +41,8 @@ class SingleEvents(MatrixReads):
         self._columns: dict[Any, int] = {}
         self._tail: list[Any] = []
         self._counters: Counters | None = None
-        self._by_value: dict[Any, dict[Any, Counter]] | None = None  # theirs, one step nearer
-        self._reverts: Reverts | None = None
-        self._revert_cost = 0.0  # microseconds that counters would have saved since the last read
+        # Set while events go straight to the counters, where no follower would see them.
+        self._by_value: dict[Any, dict[Any, Counter]] | None = None
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1, t: Any = None) -> None:
         """Count one event of weight `w`. Under decay by time, `t` is when it happened."""
@@ -82,7 +72,7 @@ class SingleEvents(MatrixReads):
             if len(self._tail) >= LONGEST_TAIL:
                 self._empty_full_tail()
                 if len(self._counts.classes) <= _FEW_CLASSES:
-                    self._open_counters()
+                    self._skip_the_tail()
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1) -> None:
         """Take back one event, with the weight that it was counted with."""
@@ -97,22 +87,36 @@ class SingleEvents(MatrixReads):
             if (window := self._counts.ledger.window) is not None:
                 raise InputError(f"cannot revert under {window}: events leave it")
             try:
-                event, is_new = self._rows[y_true] + self._columns[y_pred], False
+                event = self._rows[y_true] + self._columns[y_pred]
             except (KeyError, TypeError):
-                event, is_new = self._known_event(y_true, y_pred), True
+                event = self._known_event(y_true, y_pred)
             if event < 0:
-                Reverts(self._counts, []).take_left_out(_REASONS[event])
+                self._take_left_out(_REASONS[event])
                 return
-            counter = self._counter(y_true, y_pred, event) if is_new or self._counters else None
-            weight = _weight(w)
-            if not (counter and counter.take(weight)):
-                self._revert_in_order(event, weight)
+            weight = w if type(w) is float and w > 0.0 else _weight(w)
+            counters = self._counters = self._counters or Counters(self._counts, self._tail)
+            if not counters.take(event, weight):
+                counters = self._take_afresh(event, weight)
+            if self._by_value is not None:
+                self._counter(y_true, y_pred, event)
+                return
+            if weight:
+                self._tail.append((event, -1 if weight == 1.0 else -weight))
+            else:
+                self._settled()  # a follower could not tell this from an update
+                self._followers = {}
+            if len(self._tail) >= LONGEST_TAIL:
+                self._empty_full_tail()
+            elif not self._followers:
+                counters.unread_reverts += 1
+                if counters.unread_reverts > _RUN_OF_REVERTS:
+                    self._skip_the_tail()
 
     @property
     def n(self) -> int:
         """The number of events."""
         with self._lock:
-            if self._counters or self._reverts or self._batches.pairs:
+            if self._counters or self._batches.pairs:
                 self._settled()
             ledger = self._counts.ledger
             events = ledger.n + len(self._tail)
@@ -132,7 +136,7 @@ class SingleEvents(MatrixReads):
             raise
         if max(known - 1, 0).bit_length() < (len(counts.classes.values) - 1).bit_length():
             counts.reserve()  # room comes in powers of two
-            if self._counters:
+            if self._by_value is not None:
                 self._settled()  # the classes may no longer be few
         if event < 0:
             counts.left_out[_REASONS[event]] += 1
@@ -147,28 +151,17 @@ class SingleEvents(MatrixReads):
         else:
             counter.add(weight)
 
-    def _revert_in_order(self, event: int, weight: float) -> None:
-        cost = 0.0 if self._followers else self._revert_cost
-        if self._counters or self._batches.pairs:
-            self._settled()
-        self._reverts = self._reverts or Reverts(self._counts, self._tail)
-        if self._reverts.can_wait(event, weight):
-            self._tail.append((event, -1 if weight == 1 else -weight))
-            self._revert_cost = cost + 1
-            if len(self._tail) >= LONGEST_TAIL:
-                self._empty_full_tail()
-                self._revert_cost = cost
-        else:
-            Reverts(self._settled(), []).take(event, weight)
-            self._followers = {}
-            self._revert_cost = cost + 50 + self._most_filled() / 100
-        if self._revert_cost > 100 + self._most_filled():
-            self._open_counters()
+    def _take_afresh(self, event: int, weight: float) -> Counters:
+        """With counters that lack nothing."""
+        self._counters = counters = Counters(self._settled(), self._tail)
+        if not counters.take(event, weight):
+            raise counters.refusal(event, weight)
+        return counters
 
-    def _most_filled(self) -> int:
-        """Each filled cell takes about a microsecond to become a counter, and a cell again."""
-        ledger = self._counts.ledger
-        return min(ledger.cells.size, ledger.n + len(self._tail))
+    def _take_left_out(self, reason: str) -> None:
+        if not self._counts.left_out[reason]:
+            raise InputError(f"cannot revert this event: none was left out as {reason}")
+        self._counts.left_out[reason] -= 1
 
     def _know(self, value: Any, code: int) -> bool:
         """Let this value take the quick way from now on, if it can."""
@@ -180,13 +173,14 @@ class SingleEvents(MatrixReads):
         return True
 
     def _counter(self, y_true: Any, y_pred: Any, event: int) -> Counter | None:
-        """Get to know both values, and find their counter if counters are open."""
+        """Get to know both values, and their counter if events go straight there."""
         are_known = self._know(y_true, event >> CLASS_BITS) & self._know(y_pred, event & CLASS_MASK)
         if self._counters and self._counters.crowded:
             self._settled()
-        if not (self._counters and are_known):
+        if self._by_value is None or not (self._counters and are_known):
             return None
-        return self._counters.find(y_true, y_pred, event)
+        counter = self._by_value.setdefault(y_true, {})[y_pred] = self._counters.of(event)
+        return counter
 
     def _joined_the_tail(self, y_true: Sequence[Any], y_pred: Sequence[Any]) -> bool:
         """A short batch of known values is quicker as so many single events."""
@@ -218,7 +212,9 @@ class SingleEvents(MatrixReads):
         try:
             event = self._event(y_true, y_pred)
             if event >= 0 and len(counts.classes) > known:
-                raise Reverts.empty_cell(y_true, y_pred)
+                raise empty_cell(y_true, y_pred)
+            if event >= 0:
+                self._counter(y_true, y_pred, event)
             return event
         finally:
             self._batches.forget_classes_after(known)
@@ -226,19 +222,21 @@ class SingleEvents(MatrixReads):
     def _settled(self) -> MatrixCounts:
         if self._tail or self._counters or self._batches.pairs:
             self._count_what_waits()
-        self._reverts, self._revert_cost = None, 0.0
         return self._counts
 
     @uninterrupted
     def _count_what_waits(self) -> None:
-        if counters := self._counters:
-            self._counters = self._by_value = None
-            counters.close()
-        if self._batches.pairs:
-            self._batches.settle()
+        counters, tail = self._counters, list[Any]()
+        self._counters = self._by_value = None
         if self._tail:
             self._followers = {}
-            tail, self._tail = self._tail, []
+            tail, self._tail = self._tail, tail
+        if counters:
+            counters.close()
+            tail = counters.rest_of(tail)
+        if self._batches.pairs:
+            self._batches.settle()
+        if tail:
             ledger = self._counts.ledger
             if isinstance(ledger.window, Decay) and not ledger.window.by_time:
                 ledger.add_events(as_entries(tail))  # their order gives their ages
@@ -252,13 +250,10 @@ class SingleEvents(MatrixReads):
         if followed:
             self._followers = {None: None}  # so that the next read starts its follower at once
 
-    @uninterrupted
-    def _open_counters(self) -> None:
+    def _skip_the_tail(self) -> None:
         if self._rows and not self._followers and self._counts.ledger.window is None:
-            counts = self._settled()
-            if counts.ledger.n < MOST_EVENTS:
-                self._counters = Counters(counts)
-                self._by_value = self._counters.by_value
+            self._counters = self._counters or Counters(self._counts, self._tail)
+            self._by_value = {}
 
     def _drop_expired_classes(self) -> None:
         """A window over ever new classes must not grow for ever."""

@@ -1,7 +1,7 @@
 """Single events wait in a list, the tail, until there are enough to count together.
 
 An event is the integer `true << CLASS_BITS | predicted`, or a tuple of that and its weight.
-The weight -1 takes one unweighted event back.
+A negative weight tells followers of a revert, which the counters have already made.
 """
 
 from __future__ import annotations
@@ -26,9 +26,8 @@ def as_entries(tail: list[Any]) -> Entries:
         pairs = [event if type(event) is tuple else (event, 1) for event in tail]
     entries = keyed(np.fromiter([pair[0] for pair in pairs], np.int64, len(pairs)))
     weights = np.fromiter([pair[1] for pair in pairs], np.float64, len(pairs))
-    entries.counts = np.where(weights < 0, -1, 1)
-    if (abs(weights) != 1).any():
-        entries.sums = {name: s * entries.counts for name, s in weight_sums(abs(weights)).items()}
+    if (weights != 1).any():
+        entries.sums = weight_sums(weights)
     return entries
 
 
@@ -38,10 +37,6 @@ def keyed(events: Array, counts: Array | None = None) -> Entries:
     return Entries(codes, np.ones(len(events), np.int64) if counts is None else counts)
 
 
-def numbered(entries: Entries) -> list[int]:
-    return (entries.codes[0].astype(np.int64) << CLASS_BITS | entries.codes[1]).tolist()  # type: ignore[no-any-return]
-
-
 def as_events(entries: Entries) -> list[Any]:
-    events = numbered(entries)
+    events = (entries.codes[0].astype(np.int64) << CLASS_BITS | entries.codes[1]).tolist()
     return list(zip(events, entries.amounts.tolist(), strict=True)) if entries.sums else events

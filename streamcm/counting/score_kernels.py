@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,20 +66,51 @@ def find_bins(scores: Array, guide: Guide, out: Array) -> None:
             out[i] = _bin_of(scores[i], edges, by_bits, by_thousandth, reach, high)
 
 
-@kernel(doubt_of, loss_of, score_terms)
+def _count_score(
+    block: Array, row: Any, code: Any, score: float, weight: float, is_logit: bool
+) -> None:
+    if row < np.uint64(block.shape[0]) and code < np.uint64(block.shape[1]):
+        terms = score_terms(doubt_of(score, is_logit))
+        block[row, code, 0] += 1
+        for place in range(4):
+            block[row, code, 1 + place] += terms[place] * weight
+        block[row, code, 5] += weight
+        block[row, code, 6] += weight * weight
+
+
+@kernel(doubt_of, loss_of, score_terms, _count_score)
 def count_scores(
     rows: Array, codes: Array, scores: Array, weights: Array, is_logit: bool, block: Array
 ) -> None:
     for i in range(len(scores)):
         row, code = np.uint64(np.int64(rows[i])), np.uint64(np.int64(codes[i]))
-        if row < np.uint64(block.shape[0]) and code < np.uint64(block.shape[1]):
-            weight = weights[i] if len(weights) else 1.0
-            terms = score_terms(doubt_of(scores[i], is_logit))
-            block[row, code, 0] += 1
-            for place in range(4):
-                block[row, code, 1 + place] += terms[place] * weight
-            block[row, code, 5] += weight
-            block[row, code, 6] += weight * weight
+        _count_score(block, row, code, scores[i], weights[i] if len(weights) else 1.0, is_logit)
+
+
+@kernel(doubt_of, loss_of, score_terms, _count_score, _bin_of)
+def _count_binary(
+    true: Array,
+    scores: Array,
+    row_of_0: int,
+    row_of_1: int,
+    block: Array,
+    edges: Array,
+    by_bits: Array,
+    by_thousandth: Array,
+    reach: float,
+    low: float,
+    high: float,
+) -> bool:
+    """Count every event or, unless all truths are 0 or 1 and all scores are in range, none."""
+    good = True
+    for i in range(len(scores)):
+        good &= ((true[i] == 0) | (true[i] == 1)) & (scores[i] >= low) & (scores[i] <= high)
+    for i in range(len(scores) if good else 0):
+        score, row = np.float64(scores[i]), np.uint64(row_of_1 if true[i] else row_of_0)
+        if low <= score <= high:  # another thread may have written to the column
+            code = _bin_of(score, edges, by_bits, by_thousandth, reach, high)
+            _count_score(block, row, code, score, 1.0, high != 1)
+    return good
 
 
 _NO_WEIGHTS = np.empty(0)
@@ -115,6 +146,12 @@ class ScoreBlock:
             blocks = in_threads(lambda part: count_into(np.zeros(self._block.shape), part), parts)
             self._block = sum(blocks, self._block)
         self._weighted |= weights is not None
+
+    def add_binary(self, true: Array, scores: Array, rows: tuple[int, int]) -> bool:
+        """A small unchecked batch in one call, given the rows of 0 and 1; or change nothing."""
+        fits = len(true) <= _PART and min(rows) >= 0 and max(rows) < self.classes
+        count = _count_binary.if_worthwhile(3e-5) if fits else None
+        return count is not None and count(true, scores, *rows, self._block, *self._guide)
 
     def entries(self) -> Entries:
         codes = np.array(np.nonzero(self._block[:, :, 0]), np.int32)
