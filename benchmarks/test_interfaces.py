@@ -54,8 +54,8 @@ def cut(size, *whole, container=np.asarray):
     return [[container(column[start : start + size]) for column in whole] for start in starts]
 
 
-def events(rows):
-    return list(zip(*(column.tolist() for column in columns(rows)), strict=True))
+def events(rows, classes=10):
+    return list(zip(*(column.tolist() for column in columns(rows, classes)), strict=True))
 
 
 def accuracy(batches, **settings):
@@ -207,21 +207,43 @@ def test_one_event_into_decay(show):
     show("one event into Decay(1000)", ours, {"river": river}, per=len(pairs))
 
 
-@pytest.mark.parametrize("w", [1, 0.5])
-def test_revert(show, w):
-    pairs = events(10_000)
+@pytest.mark.parametrize("classes", [10, 1000])
+def test_one_weighted_event(show, classes):
+    pairs = events(50_000, classes)
 
     def run(new):
+        cm = new()
+        for true, predicted in pairs:
+            cm.update(true, predicted, 0.5)
+        return cm.total_true_positives
+
+    row, river = f"one weighted event, {classes:,} classes", partial(run, metrics.ConfusionMatrix)
+    show(row, partial(run, ConfusionMatrix), {"river": river}, per=len(pairs))
+
+
+@pytest.mark.parametrize("read_each", [False, True])
+@pytest.mark.parametrize("classes", [10, 1000])
+@pytest.mark.parametrize("w", [1, 0.5])
+def test_revert(show, w, classes, read_each):
+    pairs = events(10_000, classes)
+
+    def run(new, accuracy):
         cm = new()
         for true, predicted in pairs[:1000]:
             cm.update(true, predicted, w)
         for (true, predicted), old in zip(pairs[1000:], pairs, strict=False):
             cm.update(true, predicted, w)
             cm.revert(*old, w)
-        return cm.total_true_positives
+            if read_each:
+                accuracy(cm)
+        return accuracy(cm)
 
-    peers = {"river": partial(run, metrics.ConfusionMatrix)}
-    show(f"one event and one revert, weight {w}", partial(run, ConfusionMatrix), peers, per=9000)
+    def river_accuracy(cm):
+        return cm.total_true_positives / cm.total_weight
+
+    row = f"one event and revert{', then accuracy' * read_each}, weight {w}, {classes:,} classes"
+    ours = partial(run, ConfusionMatrix, ConfusionMatrix.accuracy)
+    show(row, ours, {"river": partial(run, metrics.ConfusionMatrix, river_accuracy)}, per=9000)
 
 
 def test_one_row_of_probabilities(show):

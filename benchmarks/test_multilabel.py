@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from river.metrics.multioutput import MultiLabelConfusionMatrix
 from scipy import sparse
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
@@ -47,6 +48,27 @@ def test_sparse_indicators(compare, events, labels, weighted):
         },
         rounds=5,
     )
+
+
+def test_one_event(compare):
+    shared, *extra = (np.random.default_rng(0).random((3, 5000, 20)).T < [0.15, 0.05, 0.05]).T
+    sides = [(shared | more).tolist() for more in extra]
+    flags = [[dict(enumerate(row)) for row in side] for side in sides]
+    sets = [[{label for label in row if row[label]} for row in side] for side in flags]
+
+    def fed(counter, sides):
+        for true, predicted in zip(*sides, strict=True):
+            counter.update(true, predicted)
+        return counter
+
+    def river():
+        by_label = fed(MultiLabelConfusionMatrix(), flags).data.values()
+        return sum(cm.true_positives(True) for cm in by_label)
+
+    def ours():
+        return fed(MultilabelMatrix(), sets).to_numpy()[:, 1, 1].sum()
+
+    compare("multilabel, one event of 20 labels", None, ours, {"river": river}, per=5000, rounds=3)
 
 
 @pytest.mark.skipif(not AUDIOSET.exists(), reason="the real predictions are not in ../shared/data")

@@ -5,6 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from streamcm import ScoreHistogram
+from streamcm.counting import jit
 
 
 def columns(events):
@@ -54,14 +55,16 @@ def test_10_million_against_the_fastest(compare):
     compare("AUC of 10M scores", 2, lambda: auc_of([batch]), peers, rounds=5, agree=within(1e-4))
 
 
-def test_batches_of_1000(compare):
-    batches = list(zip(*(part.reshape(-1, 1000) for part in columns(1_000_000)), strict=True))
+@pytest.mark.parametrize("size", [32, 1000])
+def test_small_batches(compare, monkeypatch, size):
+    monkeypatch.setattr(jit, "mode", "compile")  # as in a process that has run for a second
+    batches = list(zip(*(part.reshape(-1, size) for part in columns(1000 * size)), strict=True))
     peers = {
         "torchmetrics": torchmetrics_job(batches),
         "torchmetrics, 200 bins": torchmetrics_job(batches, 200),
     }
     options = {"per": len(batches), "rounds": 3, "agree": within(1e-3)}
-    compare("batch of 1,000 scores", None, lambda: auc_of(batches), peers, **options)
+    compare(f"batch of {size:,} scores", None, lambda: auc_of(batches), peers, **options)
 
 
 def test_single_events(compare):

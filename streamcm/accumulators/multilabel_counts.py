@@ -43,7 +43,7 @@ class MultilabelCounts:
         self._reading: tuple[list[Label], SetCounts] | None = None
 
     def _sizes(self) -> tuple[int, int]:
-        return len(self.rows), len(self.sets.columns)
+        return len(self.rows.values), len(self.sets.columns.values)
 
     def label_of(self, value: Any) -> Label | None:
         """The label that a value stands for, if this matrix could hold it."""
@@ -73,7 +73,7 @@ class MultilabelCounts:
             raise
 
     def add_one(self, y_true: Any, y_pred: Any, w: Any) -> None:
-        weight, sizes = as_weight(w), self._sizes()
+        weight, sizes = 1.0 if type(w) is int and w == 1 else as_weight(w), self._sizes()
         try:  # a context manager would cost a third of the whole event
             cells = self.sets.one(y_true, y_pred)
             if isinstance(cells, str) and self.rules.missing == "raise":

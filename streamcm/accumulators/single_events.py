@@ -55,7 +55,10 @@ class SingleEvents(MatrixReads):
                     event: Any = self._rows[y_true] + self._columns[y_pred]
                 elif 0.0 <= (weight := w if type(w) is float else as_number(w)) <= HEAVIEST:
                     if self._by_value is not None:
-                        self._by_value[y_true][y_pred].add(weight)
+                        counter = self._by_value[y_true][y_pred]  # `add`, without its call
+                        counter.weighed += 1
+                        counter.weight += weight
+                        counter.squares += weight * weight
                         return
                     event = self._rows[y_true] + self._columns[y_pred], weight
                 else:
@@ -226,7 +229,8 @@ class SingleEvents(MatrixReads):
 
     @uninterrupted
     def _count_what_waits(self) -> None:
-        counters, tail = self._counters, list[Any]()
+        tail: list[Any] = []
+        counters = self._counters
         self._counters = self._by_value = None
         if self._tail:
             self._followers = {}

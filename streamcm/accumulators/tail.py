@@ -7,6 +7,7 @@ A negative weight tells followers of a revert, which the counters have already m
 from __future__ import annotations
 
 import struct
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,10 @@ def as_entries(tail: list[Any]) -> Entries:
     try:
         return keyed(np.frombuffer(struct.pack(f"{len(tail)}q", *tail), np.int64))
     except struct.error:
-        pairs = [event if type(event) is tuple else (event, 1) for event in tail]
-    entries = keyed(np.fromiter([pair[0] for pair in pairs], np.int64, len(pairs)))
-    weights = np.fromiter([pair[1] for pair in pairs], np.float64, len(pairs))
+        is_mixed = int in set(map(type, tail))
+    pairs = [event if type(event) is tuple else (event, 1) for event in tail] if is_mixed else tail
+    events, weights = np.fromiter(chain.from_iterable(pairs), float, 2 * len(tail)).reshape(-1, 2).T
+    entries = keyed(events.astype(np.int64))  # 40 bits, which a float holds
     if (weights != 1).any():
         entries.sums = weight_sums(weights)
     return entries

@@ -1,11 +1,9 @@
-"""A column of values to a column of codes, deciding what each distinct value means only once."""
+"""A column of any type to a column of codes, without making an object of each row."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import cache
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -19,27 +17,18 @@ from streamcm.counting.interning import (
     overlapping_words,
     take_codes,
 )
-from streamcm.counting.labels import can_be_a_key
+from streamcm.counting.value_codes import ValueCodes
 from streamcm.counting.vocabulary import BAD, MOST_CLASSES
-from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
 
 _FEW = 32  # rows that are quicker to look up as Python objects
 _HEAD = 8192  # rows that show most of a column's values
 _CACHED = 1 << 17  # rows that stay in the cache from one pass to the next
 _MOST_HASHED = 1 << 20  # rows at once, so that a column of ids is refused before all is hashed
-_MOST_IN_A_BYTE = 256
-# Keys after the real ones enlarge a dict, so that those rarely collide. No byte holds their code.
-_PADDING = {f"\0{number}": -1 for number in range(1400)}
-_MOST_STRAYS = 4096  # values to remember that are left out
 
 
-class Encoder(dict[Any, int]):
+class Encoder(ValueCodes):
     """Maps values to `resolve(value)`, singly as a dict or by the column with `encode`.
-
-    A value that `resolve` refuses gets the code BAD, and so do new values after it, unseen:
-    a column of scores or ids is refused quickly. The caller then raises `refusal` and calls
-    `forget`. A missing value must get a code of its own, not a refusal.
 
     `resolve_integers` may answer for many distinct integers at once, or decline with None.
     """
@@ -49,54 +38,22 @@ class Encoder(dict[Any, int]):
         resolve: Callable[[Any], int],
         resolve_integers: Callable[[list[int]], Sequence[int] | None] | None = None,
     ) -> None:
-        self._resolve = resolve
+        super().__init__(resolve)
         self._resolve_integers = resolve_integers
         self._tables: dict[str, Table] = {}
         self._by_place = np.empty(0, np.int32)  # the codes of 0, 1, 2 and so on
-        self._refused: InputError | None = None
-
-    def __missing__(self, value: Any) -> int:
-        if self._refused:
-            return BAD
-        try:
-            code = self._resolve(value)
-        except InputError as error:
-            self._refused = error
-            return BAD
-        if can_be_a_key(value) and (code >= 0 or len(self) < _MOST_STRAYS):
-            self[value] = code
-        return code
-
-    def one(self, value: Any, name: str) -> int:
-        """A single value's code. A refusal is raised, naming the value's place."""
-        try:
-            code = self[value]
-        except TypeError:  # something unhashable
-            code = self.__missing__(value)
-        if self._refused:
-            error, self._refused = self._refused, None
-            raise InputError(f"{name}: {error}")
-        return code
-
-    def refusal(self, codes: Array, column: str) -> RowError | None:
-        """The error for the first refused row of the column just encoded, if any."""
-        if self._refused is None:
-            return None
-        return RowError(str(self._refused), int((codes == BAD).argmax()), column)
 
     def forget(self) -> None:
-        """Call when codes were taken back."""
-        self.clear()
+        super().forget()
         self._tables.clear()
         self._by_place = self._by_place[:0]
-        self._refused = None
 
     def encode(self, column: Column, out: Array) -> int:
         """Write the codes to `out`, which is int32. Returns the lowest, or 0 if that is lower."""
         if not len(column):
             return 0
         if isinstance(column, list | tuple):
-            return self._objects(column, out) if len(column) <= _HEAD else self._long(column, out)
+            return self._sequence(column, out)
         if len(column) > _HEAD and (places := _places(column)):
             if (absent := places - len(self._by_place)) > 0:
                 self._by_place = np.append(self._by_place, np.full(absent, UNRESOLVED, np.int32))
@@ -112,32 +69,6 @@ class Encoder(dict[Any, int]):
         if isinstance(column, np.ndarray):
             return self._numpy(column, out)
         return self._arrow(column, out)
-
-    def _long(self, values: Sequence[Any], out: Array) -> int:
-        """In parts, which stay in the cache."""
-        known, lowest = {}, self._objects(values[:_HEAD], out[:_HEAD])
-        if len(self) < _MOST_IN_A_BYTE:
-            known = self | _PADDING | self
-        for start in range(_HEAD, len(values), _HEAD):
-            part, size = slice(start, start + _HEAD), len(self)
-            lowest = min(lowest, self._objects(values[part], out[part], known))
-            if size < len(self) < _MOST_IN_A_BYTE:
-                known |= self
-        return lowest
-
-    def _objects(self, values: Sequence[Any], out: Array, known: Any = None) -> int:
-        if 0 < len(self) < min(len(values), _MOST_IN_A_BYTE):
-            # Where every value is known and has a small code, a plain dict is three times as fast.
-            with suppress(KeyError, TypeError, ValueError):
-                out[:] = np.frombuffer(
-                    bytearray(itemgetter(*values)(known or dict(self))), np.uint8
-                )
-                return 0
-        try:
-            out[:] = np.fromiter(map(self.__getitem__, values), np.int32, len(values))
-        except TypeError:  # something unhashable
-            out[:] = [self.__missing__(value) for value in values]
-        return int(out.min(initial=0))
 
     def _numpy(self, values: Array, out: Array) -> int:
         kind, rows = values.dtype.kind, len(values)

@@ -9,8 +9,13 @@ import numpy as np
 from streamcm.counting import jit
 from streamcm.counting.cells import worth_dense
 from streamcm.counting.interrupts import uninterrupted
-from streamcm.counting.jit import kernel
-from streamcm.counting.numbers import HEAVIEST
+from streamcm.counting.pair_kernels import (
+    RUN,
+    count_in_bytes,
+    count_pairs,
+    sum_outcomes,
+    weigh_pairs,
+)
 from streamcm.counting.threads import in_threads, shares
 from streamcm.metrics.margins import Array
 from streamcm.metrics.question import FEW_CLASSES
@@ -18,103 +23,7 @@ from streamcm.metrics.question import FEW_CLASSES
 _ROWS_PER_THREAD = 1 << 19
 _MOST_EVENTS = 2**32 - 1  # counters are 32 bits wide, so that more of them stay in the cache
 _SAMPLE = 4096
-_RUN = 64  # rows
 _CACHED_CELLS = 1 << 17
-
-
-@kernel()
-def _count_pairs(true: Array, predicted: Array, low: int, block: Array) -> bool:
-    """Count every pair at its values minus `low` or, if one falls outside the block, none."""
-    rows, width = len(true), np.uint64(len(block))
-    if width == 2:  # three sums vectorise, while increments of four counters wait on each other
-        seen = trues = predictions = both = np.int64(0)
-        for i in range(rows):
-            t, p = np.int64(true[i]) - low, np.int64(predicted[i]) - low
-            seen |= t | p
-            trues += t
-            predictions += p
-            both += t & p
-        if seen >> 1:
-            return False
-        block[0, 0] += np.uint32(rows - trues - predictions + both)
-        block[0, 1] += np.uint32(predictions - both)
-        block[1, 0] += np.uint32(trues - both)
-        block[1, 1] += np.uint32(both)
-        return True
-    for i in range(rows):
-        row, column = np.uint64(np.int64(true[i]) - low), np.uint64(np.int64(predicted[i]) - low)
-        if row >= width or column >= width:
-            for j in range(i):
-                block[np.int64(true[j]) - low, np.int64(predicted[j]) - low] -= np.uint32(1)
-            return False
-        block[row, column] += np.uint32(1)
-    return True
-
-
-@kernel()
-def _count_in_bytes(
-    true: Array, predicted: Array, low: int, side: int, cells: Array, keys: Array, carries: Array
-) -> int:
-    """For blocks that fit the cache only as bytes. The busy diagonal gets a last row of its own.
-
-    Lists a cell each time that it passes 255, and returns how often, or -1 for a pair outside.
-    """
-    width, carried = np.uint64(side), 0
-    for start in range(0, len(true), _RUN):
-        trues, predictions = true[start : start + _RUN], predicted[start : start + _RUN]
-        highest = np.uint64(0)
-        for i in range(len(trues)):  # this loop vectorises, and the next cannot
-            row = np.uint64(np.int64(trues[i]) - low)
-            column = np.uint64(np.int64(predictions[i]) - low)
-            highest = max(highest, max(row, column))
-            row = width if row == column else row
-            keys[i] = np.uint32(row) * np.uint32(width) + np.uint32(column)
-        if highest >= width:
-            return -1
-        for i in range(len(trues)):
-            key = keys[i]
-            count = cells[key]
-            cells[key] = (np.int64(count) + 1) & 255
-            if count == 255:
-                carries[carried] = key
-                carried += 1
-    return carried
-
-
-@kernel()
-def _weigh_pairs(true: Array, predicted: Array, weights: Array, low: int, sums: Array) -> bool:
-    """As `_count_pairs`, but it checks first, since weights cannot be taken back exactly.
-
-    Weights that are all 1 are no weights, so it leaves those alone too.
-    """
-    width, bad, weighs = np.uint64(len(sums)), False, False
-    for i in range(len(true)):
-        row, column = np.uint64(np.int64(true[i]) - low), np.uint64(np.int64(predicted[i]) - low)
-        bad |= bool((row >= width) | (column >= width))
-        bad |= not ((weights[i] >= 0) & (weights[i] <= HEAVIEST))
-        weighs |= weights[i] != 1
-    if bad or not weighs:
-        return False
-    for i in range(len(true)):
-        row, column = np.uint64(np.int64(true[i]) - low), np.uint64(np.int64(predicted[i]) - low)
-        if row < width and column < width:  # another thread may have written to the columns
-            weight = np.float64(weights[i])
-            sums[row, column, 0] += 1
-            sums[row, column, 1] += weight
-            sums[row, column, 2] += weight * weight
-    return True
-
-
-@kernel()
-def _sum_outcomes(grid: Array, out: Array) -> None:
-    """Each class's tp, fp and fn, added to its row of `out`."""
-    for true in range(len(grid)):
-        for predicted in range(len(grid)):
-            if true == predicted:
-                out[true, 0] += grid[true, true]
-            else:
-                out[predicted, 1] += grid[true, predicted]
-                out[true, 2] += grid[true, predicted]
 
 
 # uint64 is left out because its upper half would pass for negative numbers.
@@ -168,7 +77,7 @@ class IntegerPairs:
     def outcomes(self) -> dict[int, list[float]] | None:
         """The tp, fp and fn of each value that occurs, if there are few and that is quick."""
         width, weighted = len(self.block), self.weighted
-        add = _sum_outcomes.if_worthwhile(1e-4) if width <= FEW_CLASSES else None
+        add = sum_outcomes.if_worthwhile(1e-4) if width <= FEW_CLASSES else None
         if add is None:
             return None
         events = np.zeros((width, 3), np.int64 if weighted is None else np.float64)
@@ -197,7 +106,7 @@ class IntegerPairs:
             return False
         self.events += rows
         count = (
-            _count_pairs.compiled
+            count_pairs.compiled
             if rows < 2 * _ROWS_PER_THREAD and jit.mode != "interpret"
             else None
         )
@@ -212,7 +121,7 @@ class IntegerPairs:
         return False
 
     def weigh(self, true: Array, predicted: Array, weights: Array) -> bool:
-        weigh = _weigh_pairs.if_worthwhile(3e-5 + 2e-8 * len(true))
+        weigh = weigh_pairs.if_worthwhile(3e-5 + 2e-8 * len(true))
         if weigh is None:
             return False
         if self.weighted is None:
@@ -228,7 +137,7 @@ class IntegerPairs:
         rows = len(true)
         if rows >= 2 * _ROWS_PER_THREAD and self.block.size > _CACHED_CELLS:
             return self._add_in_bytes(true, predicted)
-        count = _count_pairs.choose(1e-6 * rows)
+        count = count_pairs.choose(1e-6 * rows)
         if rows < 2 * _ROWS_PER_THREAD:
             return bool(count(true, predicted, self.low, self.block))
         return self._add_in_shares(count, (true, predicted), self.block, _ROWS_PER_THREAD)
@@ -251,11 +160,11 @@ class IntegerPairs:
         return True
 
     def _add_in_bytes(self, true: Array, predicted: Array) -> bool:
-        count, side = _count_in_bytes.choose(1e-6 * len(true)), len(self.block)
+        count, side = count_in_bytes.choose(1e-6 * len(true)), len(self.block)
         flat = self.block.reshape(-1)
 
         def count_share(share: slice) -> tuple[Array, Array] | None:
-            cells, keys = np.zeros((side + 1) * side, np.uint8), np.empty(_RUN, np.uint32)
+            cells, keys = np.zeros((side + 1) * side, np.uint8), np.empty(RUN, np.uint32)
             carries = np.empty((share.stop - share.start) // 256, np.int64)
             carried = count(true[share], predicted[share], self.low, side, cells, keys, carries)
             return None if carried < 0 else (cells, carries[:carried])

@@ -24,6 +24,7 @@ from streamcm.metrics.multilabel import EVENT_ROW
 
 TP, FP, FN = range(3)  # the first columns
 NO_CELL = -1
+_UNKNOWN: set[Any] = {None}
 _NAMES = ("y_true", "y_pred")
 _SHIFTS = np.array([[2 * CLASS_BITS], [CLASS_BITS], [0]])
 
@@ -93,6 +94,7 @@ class LabelSets:
         self.rows, self._labels, self._declared = rows, labels, declared
         self.columns = Vocabulary(packed(np.eye(3, dtype=np.int64)).tolist())
         self._triples = Encoder(self.columns.code)
+        self._counting: set[int] = set()  # codes that single events have shown not to be negative
 
     def forget(self) -> None:
         self._labels.forget()
@@ -100,19 +102,27 @@ class LabelSets:
 
     def one(self, y_true: Any, y_pred: Any) -> tuple[list[int], list[int], list[int]] | str:
         """One event's rows, columns and named rows; or the name of the side that is left out."""
-        known = len(self.rows) - 1
-        true, named, true_width = self._one_set(y_true, "y_true")
-        predicted, also_named, predicted_width = self._one_set(y_pred, "y_pred")
-        if true_width or predicted_width:
-            _refuse_lookalikes([true_width, predicted_width], known)
-        for name, codes in ("y_true", true), ("y_pred", predicted):
-            if codes and min(codes) < 0:
-                return name
+        true = predicted = _UNKNOWN
+        named: list[int]
+        if type(y_true) is type(y_pred) is set:
+            find, named = self._labels.get, []
+            true, predicted = set(map(find, y_true)), set(map(find, y_pred))
+        if not self._counting >= true | predicted:
+            known = len(self.rows) - 1
+            true, named, true_width = self._one_set(y_true, "y_true")
+            predicted, also_named, predicted_width = self._one_set(y_pred, "y_pred")
+            named += also_named
+            if true_width or predicted_width:
+                _refuse_lookalikes([true_width, predicted_width], known)
+            for name, codes in ("y_true", true), ("y_pred", predicted):
+                if codes and min(codes) < 0:
+                    return name
+            self._counting |= true | predicted
         hits, strays, misses = true & predicted, predicted - true, true - predicted
         tp, fp, fn = len(hits), len(strays), len(misses)
         whole = self._triples[(tp << CLASS_BITS | fp) << CLASS_BITS | fn]
         columns = [TP] * tp + [FP] * fp + [FN] * fn + [whole]
-        return [*hits, *strays, *misses, EVENT_ROW], columns, named + also_named
+        return [*hits, *strays, *misses, EVENT_ROW], columns, named
 
     def _one_set(self, event: Any, name: str) -> tuple[set[int], list[int], int | None]:
         try:

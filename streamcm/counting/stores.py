@@ -97,7 +97,7 @@ class SparseStore:
     def __init__(self, content: Keyed | None = None) -> None:
         self._sorted = content or Keyed(np.empty(0, np.int64), np.empty(0, np.int64), {})
         self._waiting: list[Keyed] = []
-        self._waiting_rows = 0
+        self._waiting_rows = self._parts_searched = 0
         self.sums = set(self._sorted.sums)
 
     @property
@@ -113,11 +113,16 @@ class SparseStore:
             self._merge()
 
     def get(self, key: int, name: str | None = None) -> int | float:
-        if len(self._waiting) > 32:
+        self._parts_searched += len(self._waiting)
+        if (
+            self._waiting and self._parts_searched > 32 + self.size // 256
+        ):  # which took about as long as a merge
             self._merge()
         count, total, ordered = 0, 0.0, self._sorted
         place = int(ordered.keys.searchsorted(key))
         is_there = place < len(ordered.keys) and ordered.keys.item(place) == key
+        if not self._waiting and name not in self.sums:
+            return int(ordered.counts.item(place)) if is_there else 0
         found = [ordered.take(slice(place, place + 1))] if is_there else []
         for part in (*found, *(part.take(part.keys == key) for part in self._waiting)):
             count += sum(part.counts.tolist())
@@ -159,7 +164,7 @@ class SparseStore:
                 values[places] += new.sums[name]
             new = Keyed(keys, counts, sums)
         self._sorted = new if new.counts.all() else new.take(new.counts != 0)
-        self._waiting, self._waiting_rows = [], 0
+        self._waiting, self._waiting_rows, self._parts_searched = [], 0, 0
 
 
 def _summed(parts: list[Keyed], names: set[str]) -> Keyed:

@@ -9,7 +9,7 @@ import pytest
 from river import metrics as river_metrics
 from sklearn import metrics
 
-from streamcm import ConfusionMatrix, Decay, InputError, load
+from streamcm import ConfusionMatrix, Decay, InputError, ScoreHistogram, load
 from streamcm.counting import jit
 from streamcm.counting.integer_pairs import IntegerPairs
 
@@ -64,6 +64,38 @@ def test_a_rolling_window_holds_its_last_events_and_refuses_others(classes, choi
         expected[true, predicted] += weight
     assert weights_by_cell(load(cm.to_bytes())) == pytest.approx(dict(expected), abs=1e-6)
     assert (cm.n, cm.weighted) == (200, choices != [1])
+
+
+@pytest.mark.parametrize("choices", [[1], [0, 1, 2], [0.1, 0.7, 1e12]])
+def test_reads_follow_a_rolling_window(choices):
+    true, predicted, _ = stream(2500, 3)
+    weights = np.random.default_rng(1).choice(choices, len(true))
+    events = list(zip(true.tolist(), predicted.tolist(), weights.tolist(), strict=True))
+    cm = ConfusionMatrix()
+    for stop, event in enumerate(events, 1):
+        cm.update(*event)
+        if stop > 200:
+            cm.revert(*events[stop - 201])
+            held = slice(stop - 200, stop)
+            hits = weights[held] @ (true[held] == predicted[held])
+            assert cm.accuracy() == pytest.approx(hits / weights[held].sum())
+
+
+@pytest.mark.parametrize("container", [np.asarray, np.ndarray.tolist])
+@pytest.mark.parametrize("positive", [0, 1])
+def test_small_batches_of_scores_equal_a_large_one(container, positive):
+    true, _, scores = stream(960, 2)
+    parts, whole = ScoreHistogram(positive=positive), ScoreHistogram(positive=positive)
+    for start in range(0, 960, 32):
+        parts.update_many(*(container(column[start : start + 32]) for column in (true, scores)))
+    for bad in 1.5, np.nan:
+        with pytest.raises(InputError, match="position 1"):
+            parts.update_many(container(true[:2]), container(np.array([0.5, bad])))
+    parts.update_many(container(np.array([0, 2])), container(scores[:2]))
+    true, scores = np.append(true, [0, 2]), np.append(scores, scores[:2])
+    whole.update_many(true, scores)
+    assert (parts.n, parts.roc_auc()) == (962, whole.roc_auc())
+    assert parts.log_loss() == pytest.approx(metrics.log_loss(true == positive, scores))
 
 
 def test_an_event_is_reverted_once_whichever_values_name_it():

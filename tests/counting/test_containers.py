@@ -160,10 +160,10 @@ def test_kernels_compile_where_no_cache_can_be_written():
     code = """
 import numpy as np, streamcm
 from numba.core.caching import CacheImpl
-from streamcm.counting.integer_pairs import _count_pairs
+from streamcm.counting.pair_kernels import count_pairs
 CacheImpl._locator_classes = []  # as when every place that Numba tries is read-only
 cm = streamcm.ConfusionMatrix()
 cm.update_many(np.arange(9), np.arange(9))
-assert cm.accuracy() == 1 and _count_pairs.compiled.stats.cache_path is None
+assert cm.accuracy() == 1 and count_pairs.compiled.stats.cache_path is None
 """
     python(code, STREAMCM_KERNELS="compile")
