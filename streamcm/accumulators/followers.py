@@ -163,38 +163,38 @@ class Running:
 
 
 def _growing_accuracy(tail: list[int], right: float, total: float) -> Iterator[float]:
-    while not tail:
+    position, diagonal = 0, _DIAGONAL
+    while True:
+        end = len(tail)
+        while position < end:
+            if not tail[position] % diagonal:
+                right += 1.0
+            total += 1.0
+            position += 1
         yield right / total
-    # This waits at the end of the tail, since passing it would finish the loop for good.
-    for position, event in enumerate(tail, 1):
-        total += 1.0
-        if not event % _DIAGONAL:
-            right += 1.0
-        while position == len(tail):
-            yield right / total
 
 
 def _changing_accuracy(tail: list[Any], margins: Margins) -> Iterator[float]:
     """With weights or reverts too."""
     right, wrong = (float(margins.sum(part)) for part in (margins.tp, margins.fn))
-    weighted, residue = margins.weighted, 0.0
-    while not tail:
+    position, weighted, residue = 0, margins.weighted, 0.0
+    while True:
+        end = len(tail)
+        while position < end:
+            event, weight = tail[position], 1.0
+            if type(event) is tuple:
+                event, weight = event
+                weighted = weighted or weight != -1
+            if event % _DIAGONAL:
+                wrong = left = wrong + weight
+            else:
+                right = left = right + weight
+            if weighted and weight < 0.0:
+                residue -= weight * _RESIDUE
+                if left <= residue:
+                    return
+            position += 1
         yield right / (right + wrong)
-    for position, event in enumerate(tail, 1):
-        weight = 1.0
-        if type(event) is tuple:
-            event, weight = event
-            weighted = weighted or weight != -1
-        if event % _DIAGONAL:
-            wrong = left = wrong + weight
-        else:
-            right = left = right + weight
-        if weighted and weight < 0.0:
-            residue -= weight * _RESIDUE
-            if left <= residue:
-                return
-        while position == len(tail):
-            yield right / (right + wrong)
 
 
 def _growing_macro(tail: list[int], margins: Margins, question: Question) -> Iterator[float]:
@@ -207,6 +207,7 @@ def _growing_macro(tail: list[int], margins: Margins, question: Question) -> Ite
     values = by_class.values()
     while not tail:
         yield fsum(values) / len(by_class)
+    # This waits at the end of the tail, since passing it would finish the loop for good.
     for position, event in enumerate(tail, 1):
         true, code = event >> CLASS_BITS, event & CLASS_MASK
         if true == code:
