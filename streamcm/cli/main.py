@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import errno
 import importlib
+import sys
 from typing import Any
 
 import click
 
+from streamcm.cli.standard_streams import drop_unwritable_output, stand_in_for_closed
 from streamcm.errors import InputError, MissingExtraError
 
 # Each is the `command` of the module with its name.
@@ -25,10 +26,6 @@ _COMMANDS = (
 )
 
 
-class BadInput(click.ClickException):
-    exit_code = 2
-
-
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -39,18 +36,19 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"streamcm.cli.{cmd_name}").command
         return command
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        stand_in_for_closed()
         try:
-            return super().invoke(ctx)
+            return super().main(*arguments, **keywords)
         except (InputError, MissingExtraError) as error:
             message = str(error)
         except OSError as error:
-            if error.errno == errno.EPIPE:  # click ends quietly when its reader has gone
-                raise
             message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         from streamcm.display.text import visible
 
-        raise BadInput(visible(message))
+        drop_unwritable_output()
+        click.echo(f"Error: {visible(message)}", err=True)
+        sys.exit(2)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -88,7 +88,7 @@ def open_stream(file: File) -> Iterator[Stream]:
         if file.filesystem is not None:
             stored = stack.enter_context(file.filesystem.open_input_stream(file.path, None))
         elif file.path == "-":
-            stored = sys.stdin.buffer
+            stored = sys.stdin.buffer if sys.stdin else io.BytesIO()  # None if it is closed
         else:
             stored = stack.enter_context(open(file.path, "rb"))
         stream = Stream(Peekable(stored))
