@@ -137,6 +137,15 @@ def test_parquet_with_whole_seconds(compare, tmp_path):
     compare_file(compare, "Parquet, 10M rows, times in whole seconds", 2.5, path, others)
 
 
+def test_parquet_from_a_busy_service(compare, tmp_path):
+    """Most row groups lie within one hour, which their statistics show."""
+    path, table = tmp_path / "events.parquet", events(10_000_000)
+    times = table["ts"].to_numpy()
+    pq.write_table(table.set_column(0, "ts", pa.array(times[0] + (times - times[0]) // 84)), path)
+    others = peers(pl.scan_parquet(path), f"'{path}'")
+    compare_file(compare, "Parquet, 10M rows in two hours", None, path, others)
+
+
 SCHEMA = {"ts": pl.Datetime("us"), "country": pl.String, "label": pl.String}
 SCHEMA["prediction"] = pl.String
 COLUMNS = "columns={ts: 'TIMESTAMP', country: 'VARCHAR', label: 'VARCHAR', prediction: 'VARCHAR'}"

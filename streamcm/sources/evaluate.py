@@ -58,6 +58,7 @@ def evaluate(
         format=format,
         skip_malformed=checked.bad_rows == "skip",
         filesystem=filesystem,
+        counted_by=checked,
     )
     sizes = [piece.size for piece in pieces]
     total = None if None in sizes else sum(filter(None, sizes))

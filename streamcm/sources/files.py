@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from streamcm.errors import InputError, shown
+from streamcm.monitoring.settings import Settings
 from streamcm.sources.locations import File, Source, find_files
 from streamcm.sources.pieces import Batch, Piece, Request, reading
 from streamcm.sources.streams import FORMATS, format_of, open_stream
@@ -31,6 +32,7 @@ def plan(
     format: str | None = None,
     skip_malformed: bool = False,
     filesystem: Any = None,
+    counted_by: Settings | None = None,
 ) -> list[Piece]:
     """Cut files into pieces whose batches hold `columns`, and every row exactly once.
 
@@ -40,7 +42,7 @@ def plan(
     if format is not None and format not in FORMATS:
         raise InputError(f"there is no format {shown(format)}; choose from {', '.join(FORMATS)}")
     request = Request(
-        tuple(dict.fromkeys([*columns, *numbers])), frozenset(numbers), skip_malformed
+        tuple(dict.fromkeys([*columns, *numbers])), frozenset(numbers), skip_malformed, counted_by
     )
     files = find_files(sources, filesystem)
     share = sum(file.size or 0 for file in files) // (_PIECES_PER_CORE * (os.cpu_count() or 1))

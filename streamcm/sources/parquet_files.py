@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from streamcm.errors import InputError
 from streamcm.sources.columns import locate, paths_of
 from streamcm.sources.locations import File
+from streamcm.sources.parquet_times import stand_in_times
 from streamcm.sources.pieces import BATCH_ROWS, Batch, Piece, Request, even_ranges
 from streamcm.sources.streams import Stream, spooled
 from streamcm.sources.typed import typed_batches
@@ -64,12 +65,17 @@ def _read(
     )
     counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     unread = rows = sum(counts[groups.start : groups.stop])
-    # One group at a time: pyarrow cannot read a nested dictionary across two.
-    batches = (
-        batch
-        for group in groups
-        for batch in parquet.iter_batches(BATCH_ROWS, [group], names, use_threads=use_threads)
-    )
+    time, stand_ins = stand_in_times(footer, groups, paths, request.counted_by)
+
+    def read(group: int) -> Iterator[pa.RecordBatch]:
+        """One group at a time: pyarrow cannot read a nested dictionary across two."""
+        wanted = [name for name in names if name != time or group not in stand_ins]
+        for batch in parquet.iter_batches(BATCH_ROWS, [group], wanted, use_threads=use_threads):
+            if group in stand_ins:
+                batch = batch.append_column(time, pa.repeat(stand_ins[group], batch.num_rows))
+            yield batch.select(sorted(batch.schema.names))  # so that small ones can be joined
+
+    batches = (batch for group in groups for batch in read(group))
     for batch in typed_batches(file, batches, paths, partial(sum, counts[: groups.start])):
         batch.progress = size * batch.rows // max(rows, 1)
         for name, column in batch.columns.items():

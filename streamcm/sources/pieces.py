@@ -14,6 +14,7 @@ from streamcm.counting.arrow import to_arrow, values_to_arrow
 from streamcm.errors import InputError
 
 if TYPE_CHECKING:
+    from streamcm.monitoring.settings import Settings
     from streamcm.sources.locations import File
 
 BATCH_ROWS = 1 << 18
@@ -26,6 +27,7 @@ class Request:
     columns: tuple[str, ...]
     numbers: frozenset[str]
     skip_malformed: bool
+    counted_by: Settings | None = None  # if given, a time may come as any other in its pane
 
 
 @dataclass
