@@ -1,5 +1,8 @@
 """A table or a file through to metrics by hour and country, beside DuckDB and Polars."""
 
+import json
+import random
+
 import duckdb
 import numpy as np
 import polars as pl
@@ -159,11 +162,33 @@ def test_csv(compare, tmp_path):
     compare_file(compare, "CSV, 4M rows", 1.2, path, others)
 
 
-def test_json_lines(compare, tmp_path):
-    path = tmp_path / "events.jsonl"
-    pl.from_arrow(events(3_000_000)).write_ndjson(path)
+def compare_json_lines(compare, row, path):
     source = f"read_json('{path}', format='newline_delimited', {COLUMNS})"
     # Polars is much quicker reading the times as text and converting them afterwards.
     text = pl.scan_ndjson(path, schema=dict.fromkeys(SCHEMA, pl.String))
     others = peers(text.with_columns(pl.col("ts").str.to_datetime("%F %T%.f")), source)
-    compare_file(compare, "JSON Lines, 3M rows", 1, path, others)
+    compare_file(compare, row, 1, path, others)
+
+
+def test_json_lines(compare, tmp_path):
+    path = tmp_path / "events.jsonl"
+    pl.from_arrow(events(3_000_000)).write_ndjson(path)
+    compare_json_lines(compare, "JSON Lines, 3M rows", path)
+
+
+def test_json_lines_whose_keys_vary(compare, tmp_path):
+    """As from many services: each line has its own key order, optional keys and nested fields."""
+    path, chance = tmp_path / "events.jsonl", random.Random(0)
+    with path.open("w") as file:
+        for event in pl.from_arrow(events(1_000_000)).cast({"ts": pl.String}).iter_rows(named=True):
+            extras = {
+                "request_id": f"{chance.getrandbits(64):016x}",
+                "latency_ms": round(chance.expovariate(0.1), 2),
+                "model": {"name": "triage", "version": chance.randrange(9), "label": "canary"},
+                "user": {"tags": ["new", "beta"][: chance.randrange(3)], "geo": {"city": "Köln"}},
+                "note": chance.choice([None, 'said "thanks"\n', "retry"]),
+            }
+            pairs = [*event.items(), *(pair for pair in extras.items() if chance.random() < 0.5)]
+            chance.shuffle(pairs)
+            file.write(json.dumps(dict(pairs)) + "\n")
+    compare_json_lines(compare, "JSON Lines, 1M rows whose keys vary", path)

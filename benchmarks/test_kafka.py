@@ -14,12 +14,16 @@ import time
 import uuid
 from collections import defaultdict
 
+import numpy as np
 import pytest
 from confluent_kafka import Consumer
 from river.metrics import ConfusionMatrix
 
 from streamcm import InputError, Store, consume, load
 from streamcm.sources.kafka.client import TUNING
+from streamcm.sources.kafka.decoded import Fields
+from streamcm.sources.kafka.json_messages import JsonDecoder
+from streamcm.sources.kafka.records import Records
 from tests.brokers import MockBroker, wait_until
 
 CLASSES = ["cat", "dog", "emu", "fox", "yak"]
@@ -92,6 +96,33 @@ def filled(broker, count, partitions):
             producer.flush()
     producer.flush()
     return topic, count, correct
+
+
+@pytest.mark.parametrize("percent", [1, 10])
+def test_decoding_with_broken_messages(compare, percent):
+    """They are cut short, or are broken between whole braces, which no glance can tell."""
+    chance, records = random.Random(0), Records("topic")
+    for _, value, _ in messages(100_000, 168):
+        broken = value[:40], value.replace(b'"', b"'"), value[:-1] + b",}"
+        records.values.append(chance.choice(broken) if chance.random() < percent / 100 else value)
+    names = "label", "prediction", "country"
+    decode = JsonDecoder(Fields(("ts", *names), frozenset(names), frozenset(names[:2])))
+
+    def ours():
+        return np.concatenate([rows.messages for rows in decode(records, lambda *_: None)])
+
+    def one_by_one():
+        good = []
+        for number, value in enumerate(records.values):
+            try:
+                json.loads(value)
+            except ValueError:
+                continue
+            good.append(number)
+        return good
+
+    row = f"Kafka, decoding 100,000 messages, {percent}% broken"
+    compare(row, 1, ours, {"json.loads": one_by_one}, rounds=3)
 
 
 @pytest.fixture(scope="module")

@@ -26,7 +26,7 @@ from streamcm import Decay, InputError, Monitor, Sliding, Tumbling, load
 from streamcm.cli.main import main
 from streamcm.counting import jit
 from streamcm.counting.timestamps import TimeReader
-from streamcm.sources.json_layouts import read_alike
+from streamcm.sources.json_parser import JsonParser
 from streamcm.storage import container
 
 SAVED = sorted((Path(__file__).parent / "fixtures" / "format1").glob("*.scm"))
@@ -208,7 +208,7 @@ JSON_VALUES = [
 
 
 @fuzzer(400)
-def test_matched_json_lines_are_what_the_standard_library_reads(rng):
+def test_parsed_json_lines_are_what_the_standard_library_reads(rng):
     layout = rng.choice(
         ['{"a":%s,"b":{"c":%s},"d":%s}\n', '{"d": [%s], "a": %s, "b": {"c":%s}}\r\n']
     )
@@ -216,16 +216,17 @@ def test_matched_json_lines_are_what_the_standard_library_reads(rng):
     data = "".join(layout % tuple(map(rng.choice, kinds)) for _ in range(3)).encode()
     pieces = [bytes([byte]) for byte in b'"\\{}[],: \n\t\0-+.e01u\xff\xc3']
     data = damaged(rng, data[:-1], pieces) + b"\n"
+    parser, lines = JsonParser(use_threads=False, takes_lists=True), data.split(b"\n")
     with mock.patch.object(jit, "mode", "compile"):
-        columns = read_alike(data, {"a": ("a",), "c": ("b", "c")})
-    if columns is None:
-        return
-    records = [json.loads(line.decode(errors="replace")) for line in data.split(b"\n")[:-1]]
-    for name, column in columns.items():
-        expected = [(r if name == "a" else r.get("b", {})).get(name) for r in records]
-        if column.type == pa.float64():
-            expected = [None if value is None else float(value) for value in expected]
-        assert column.to_pylist() == expected
+        parts, _ = parser.parse(data, [("a",), ("b", "c")])
+    for numbers, columns in parts:
+        for number, *values in zip(
+            numbers, *(c.to_pylist() for c in columns.values()), strict=True
+        ):
+            record = json.loads(lines[number].decode(errors="replace"), parse_constant={}.get)
+            inner = record["b"] if isinstance(record.get("b"), dict) else {}
+            for ours, theirs in zip(values, [record.get("a"), inner.get("c")], strict=True):
+                assert ours == theirs or float(ours) == theirs in (math.inf, -math.inf)
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -13,7 +14,7 @@ from streamcm.sources.csv_rows import Rows
 from streamcm.sources.lines import not_utf8
 from streamcm.sources.locations import File
 from streamcm.sources.pieces import Request
-from streamcm.sources.streams import BYTE_ORDER_MARK, Stream
+from streamcm.sources.streams import Stream
 
 _SEPARATORS = (b",", b";", b"\t", b"|")
 _MOST_BYTES = 4 << 20
@@ -70,7 +71,7 @@ def find_header(file: File, stream: Stream, request: Request) -> Header:
 
 
 def _candidates(text: bytes) -> Iterator[list[_Candidate]]:
-    start = len(BYTE_ORDER_MARK) if text.startswith(BYTE_ORDER_MARK) else 0
+    start = len(BOM_UTF8) if text.startswith(BOM_UTF8) else 0
     declared = re.compile(rb'"?sep=([\t -!#-~])"?[\r\n]', re.IGNORECASE).match(text, start)
     readers = {each: Rows(each) for each in ((declared[1],) if declared else _SEPARATORS)}
     lines = re.compile(rb"[^\r\n]+").finditer(text, declared.end() if declared else start)

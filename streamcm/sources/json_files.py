@@ -1,33 +1,24 @@
-"""JSON Lines, read with the types that the values have.
-
-pyarrow parses many lines at once, but only under one type a column. Lines that it refuses are
-narrowed down by halves, then sorted by their types, so that each sort is a batch of its own.
-"""
+"""JSON Lines, in batches whose columns each have one type."""
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 
 import pyarrow as pa
 
-from streamcm.counting.arrow import as_one_array
 from streamcm.errors import InputError
+from streamcm.metrics.margins import Array
 from streamcm.sources import lines
-from streamcm.sources.columns import column_at
 from streamcm.sources.json_keys import Keys
-from streamcm.sources.json_layouts import read_alike
-from streamcm.sources.json_values import Types, parse_line, parse_lines, wider
+from streamcm.sources.json_parser import JsonParser
+from streamcm.sources.json_values import BlankLine, cause_of
 from streamcm.sources.lines import Block
 from streamcm.sources.locations import File
 from streamcm.sources.pieces import Batch, Piece, Request, even_ranges, reading
-from streamcm.sources.streams import BYTE_ORDER_MARK, Stream, open_stream
+from streamcm.sources.streams import Stream, open_stream
 
 _FEW_BYTES = 1 << 15
-_LINE = re.compile(rb"(?<![^\n])[^\S\n]*+\S[^\n]*\n")
 
 
 def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piece]:
@@ -39,10 +30,10 @@ def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piec
 
 
 def read_stream(file: File, request: Request, stream: Stream) -> Iterator[Batch]:
-    parser = _Parser(file, request, use_threads=True)
-    yield from parser.batches(lines.stream_blocks(file, stream, b"\n"))
-    if file.is_pipe and parser.keys.missing:
-        raise parser.keys.error(parser.keys.missing[0])
+    keys = Keys(file, request.columns)
+    yield from _batches(lines.stream_blocks(file, stream, b"\n"), keys, request, use_threads=True)
+    if file.is_pipe and keys.missing:
+        raise keys.error(keys.missing[0])
 
 
 def check_names(files: Sequence[File], names: Sequence[str]) -> None:
@@ -67,107 +58,41 @@ def _read_range(start: int, stop: int, file: File, request: Request) -> Iterator
         start, stop = (lines.line_start(file, handle, edge, b"\n") for edge in (start, stop))
         # Keys make the rows long, so it takes more bytes to fill a batch.
         blocks = lines.range_blocks(file, handle, start, stop, b"\n", scale=3)
-        parser = _Parser(file, request, use_threads=False)
+        keys = Keys(file, request.columns)
         # Every piece matches the names against the same first rows.
-        parser.keys.learn(_whole_lines(handle.read_at(_FEW_BYTES, 0)))
-        yield from parser.batches(blocks)
+        keys.learn(_whole_lines(handle.read_at(_FEW_BYTES, 0)))
+        yield from _batches(blocks, keys, request, use_threads=False)
 
 
 def _whole_lines(data: bytes) -> bytes:
     return data[: data.rfind(b"\n") + 1]
 
 
-class _Parser:
-    def __init__(self, file: File, request: Request, *, use_threads: bool) -> None:
-        self.request, self.use_threads = request, use_threads
-        self.keys = Keys(file, request.columns)
-        self.types: Types = {}
-        self.is_mixed = False  # whether halving is hopeless, as types change from row to row
-
-    def batches(self, blocks: Iterable[Block]) -> Iterator[Batch]:
-        for block in blocks:
-            progress = block.progress
-            if block.data.startswith(BYTE_ORDER_MARK):
-                block = block.after(len(BYTE_ORDER_MARK))
-            self.keys.learn(block.data)
-            for path in self.keys.paths.values():
-                self.types.setdefault(path, pa.null())
-            for batch in self._alike(block) or self._halves(block, 0, len(block.data)):
-                batch.progress, progress = progress, 0
-                yield batch
-
-    def _alike(self, block: Block) -> list[Batch]:
-        if not (columns := read_alike(block.data, self.keys.paths)):
-            return []
-        rows = len(next(iter(columns.values())))
-        columns |= dict.fromkeys(self.keys.missing, pa.nulls(rows))
-        return [Batch(columns, rows, partial(_place_in_span, block, 0))]
-
-    def _halves(self, block: Block, start: int, stop: int) -> Iterator[Batch]:
-        try:
-            table = parse_lines(block.data[start:stop], self.types, use_threads=self.use_threads)
-        except pa.ArrowInvalid:
-            middle = block.data.find(b"\n", (start + stop) // 2, stop - 1) + 1
-            middle = middle or block.data.rfind(b"\n", start, stop - 1) + 1
-            if stop - start > _FEW_BYTES * (32 if self.is_mixed else 1) and middle:
-                yield from self._halves(block, start, middle)
-                yield from self._halves(block, middle, stop)
-            else:
-                yield from self._by_type(block, start, stop)
-        else:
-            yield self._batch(table, partial(_place_in_span, block, start))
-
-    def _by_type(self, block: Block, start: int, stop: int) -> Iterator[Batch]:
-        sorts: dict[tuple[pa.DataType, ...], list[tuple[int, bytes]]] = {}
-        skipped = 0
-        for line in _LINE.finditer(block.data, start, stop):
-            try:
-                sort, values = parse_line(line[0], self.types)
-                sorts.setdefault(sort, []).append((line.start(), values))
-            except (ValueError, RecursionError) as error:
-                skipped += self._refuse(block, line.start(), error)
-        kinds = (set(column) - {pa.null()} for column in zip(*sorts, strict=True))
-        self.is_mixed = any(len(k) > 1 and k != {pa.int64(), pa.float64()} for k in kinds)
-        pending = [(dict(zip(self.types, sort, strict=True)), rows) for sort, rows in sorts.items()]
-        for types, rows in pending:
-            try:
-                table = parse_lines(b"".join(values for _, values in rows), types)
-            except pa.ArrowInvalid as error:
-                if len(rows) == 1:
-                    skipped += self._refuse(block, rows[0][0], error)
-                else:
-                    pending += [(types, [row]) for row in rows]
-            else:
-                self.types = {path: wider(self.types[path], new) for path, new in types.items()}
-                yield self._batch(table, partial(_place_among, block, rows))
-        if skipped:
-            names = [*self.keys.paths, *self.keys.missing]
-            yield Batch(dict.fromkeys(names, pa.nulls(0)), 0, block.place, malformed=skipped)
-
-    def _refuse(self, block: Block, offset: int, error: Exception) -> int:
-        if isinstance(error, UnicodeDecodeError):
-            raise lines.not_utf8(block.place(offset)) from None
-        if self.request.skip_malformed:
-            return 1
-        if isinstance(error, json.JSONDecodeError):
-            cause = f"broken JSON at character {error.pos + 1}: {error.msg}"
-        elif isinstance(error, RecursionError):
-            cause = "the JSON is nested too deeply"
-        else:
-            cause = str(error).removesuffix(" in row 0")
-        raise InputError(f"{block.place(offset)}: {cause}") from None
-
-    def _batch(self, table: pa.Table, place: Callable[[int], str]) -> Batch:
-        columns = {
-            name: as_one_array(column_at(table, path)) for name, path in self.keys.paths.items()
-        }
-        columns |= dict.fromkeys(self.keys.missing, pa.nulls(table.num_rows))
-        return Batch(columns, table.num_rows, place)
+def _batches(
+    blocks: Iterable[Block], keys: Keys, request: Request, *, use_threads: bool
+) -> Iterator[Batch]:
+    parser = JsonParser(use_threads=use_threads, takes_lists=True)
+    for block in blocks:
+        keys.learn(block.data)
+        parts, refused = parser.parse(block.data, keys.paths.values())
+        malformed = sum(_skipped(block, request, *each) for each in refused.items())
+        for numbers, found in parts:
+            columns = {name: found[path] for name, path in keys.paths.items()}
+            columns |= {name: pa.nulls(len(numbers)) for name in keys.missing}
+            yield Batch(columns, len(numbers), partial(_place, block, numbers))
+        nothing = dict.fromkeys([*keys.paths, *keys.missing], pa.nulls(0))
+        yield Batch(nothing, 0, block.place, malformed=malformed, progress=block.progress)
 
 
-def _place_in_span(block: Block, start: int, row: int) -> str:
-    return block.place(next(islice(_LINE.finditer(block.data, start), row, None)).start())
+def _skipped(block: Block, request: Request, line: int, error: Exception) -> int:
+    if isinstance(error, BlankLine):
+        return 0
+    if isinstance(error, UnicodeDecodeError):
+        raise lines.not_utf8(block.place_of_line(line))
+    if not request.skip_malformed:
+        raise InputError(f"{block.place_of_line(line)}: {cause_of(error)}")
+    return 1
 
 
-def _place_among(block: Block, rows: list[tuple[int, bytes]], row: int) -> str:
-    return block.place(rows[row][0])
+def _place(block: Block, numbers: Array, row: int) -> str:
+    return block.place_of_line(int(numbers[row]))

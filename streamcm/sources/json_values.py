@@ -8,18 +8,19 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from streamcm.counting.arrow import as_one_array
 from streamcm.errors import shown
-from streamcm.sources.columns import Path
+from streamcm.sources.columns import Path, column_at
 from streamcm.sources.lines import parser_input
 
 Types = dict[Path, pa.DataType]
+Columns = dict[Path, pa.Array]
 
 _BLOCK_BYTES = 1 << 19  # pyarrow slows down past a megabyte
-_SCAN_BYTES = 1 << 18
+_MANY_BYTES = 1 << 18  # enough to repay a second thread
 _ONE_OBJECT = "each line must hold one JSON object"
 _NULL = pa.null()
 _SCALARS = {type(None): _NULL, bool: pa.bool_(), float: pa.float64(), str: pa.string()}
@@ -28,9 +29,17 @@ _NAN = re.compile(rb'NaN(?=[,}])(?:(?<=[^\\\s:,\[{]":NaN)|(?<=[^\\\s:,\[{]": NaN
 _REPEATED = object()
 
 
-def parse_lines(data: bytes, types: Types, *, use_threads: bool = False) -> pa.Table:
-    """Raises ArrowInvalid unless every line that is not blank is an object of these types."""
-    rows = _count_objects(data)
+class BlankLine(ValueError):
+    """No fault in a file, but one in a message."""
+
+
+def parse_lines(data: bytes, rows: int, types: Types, use_threads: bool = False) -> Columns:
+    """Lines that begin and end with a brace. Raises ArrowInvalid unless all have these types.
+
+    pyarrow ignores where lines end. But no JSON goes on from a closing brace straight to an opening
+    one, so each line holds whole objects, and as many objects as lines means one in each.
+    """
+    use_threads &= len(data) > _MANY_BYTES
     buffer, block_size = parser_input(data, use_threads=use_threads)
     try:
         table = pyarrow.json.read_json(
@@ -44,17 +53,22 @@ def parse_lines(data: bytes, types: Types, *, use_threads: bool = False) -> pa.T
         data, replaced = _NAN.subn(b"null", data)
         if not replaced:
             raise
-        return parse_lines(data, types, use_threads=use_threads)
+        return parse_lines(data, rows, types, use_threads)
     if table.num_rows != rows:
         raise pa.ArrowInvalid(_ONE_OBJECT)
     if not data.isascii():
         table.validate(full=True)  # not every release of pyarrow checks for UTF-8 as it parses
-    return table
+    return {path: as_one_array(column_at(table, path)) for path in types}
 
 
-def parse_line(line: bytes, paths: Iterable[Path]) -> tuple[tuple[pa.DataType, ...], bytes]:
+def parse_line(
+    line: bytes, paths: Iterable[Path], takes_lists: bool
+) -> tuple[tuple[pa.DataType, ...], bytes]:
     """The types at the paths, and a line of only those values that `parse_lines` will take."""
-    row = _DECODER.decode(line.decode())
+    text = line.decode().removeprefix("\ufeff").removesuffix("\n")
+    if not text.strip():
+        raise BlankLine("broken JSON: there is only white space")
+    row = _DECODER.decode(text)
     if not isinstance(row, dict):
         raise ValueError(_ONE_OBJECT)
     types = []
@@ -65,6 +79,8 @@ def parse_line(line: bytes, paths: Iterable[Path]) -> tuple[tuple[pa.DataType, .
             value = value.get(key) if isinstance(value, dict) else None
             if value is _REPEATED:
                 raise ValueError(f"the key {shown(key)} appears more than once")
+        if isinstance(value, list) and not takes_lists:
+            raise ValueError(f"column {shown('.'.join(path))} holds a list")
         types.append(_type_of(value, path))
         if value is not None:
             parent = kept
@@ -72,6 +88,17 @@ def parse_line(line: bytes, paths: Iterable[Path]) -> tuple[tuple[pa.DataType, .
                 parent = parent.setdefault(key, {})
             parent[path[-1]] = value
     return tuple(types), _ENCODER.encode(kept).encode() + b"\n"
+
+
+def cause_of(error: Exception) -> str:
+    """Why either way of parsing refused a line."""
+    if isinstance(error, json.JSONDecodeError):
+        return f"broken JSON at character {error.pos + 1}: {error.msg}"
+    if isinstance(error, UnicodeDecodeError):
+        return "this is not UTF-8 text"
+    if isinstance(error, RecursionError):
+        return "the JSON is nested too deeply"
+    return str(error).removesuffix(" in row 0")
 
 
 def wider(old: pa.DataType, new: pa.DataType) -> pa.DataType:
@@ -94,25 +121,6 @@ def _type_of(value: Any, path: Path) -> pa.DataType:
             raise ValueError(f"column {shown('.'.join(path))} holds an integer past 64 bits")
         return pa.int64() if value < 1 << 63 else pa.uint64()
     return _SCALARS[type(value)]
-
-
-def _count_objects(data: bytes) -> int:
-    """The lines that are not blank. pyarrow ignores where lines end, and takes null for a row."""
-    text = np.frombuffer(data, np.uint8)
-    rows, others = 1, [] if data.startswith(b"{") else [0]
-    for start in range(0, len(text) - 1, _SCAN_BYTES):
-        window = text[start : start + _SCAN_BYTES + 1]
-        ends = window[:-1] == ord("\n")
-        rows += int(np.count_nonzero(ends))
-        if (unusual := ends & (window[1:] != ord("{"))).any():
-            others += (np.flatnonzero(unusual) + start + 1).tolist()
-    for start in others:
-        line = data[start : data.index(b"\n", start)].strip()
-        if not line:
-            rows -= 1
-        elif not line.startswith(b"{"):
-            raise pa.ArrowInvalid(_ONE_OBJECT)
-    return rows
 
 
 def _fields(types: Types) -> list[pa.Field]:

@@ -32,8 +32,10 @@ class Block:
     skipped: int = 0  # lines between those and `data`
 
     def place(self, offset: int) -> str:
-        line = self.lines_before() + self.skipped + self.data.count(self.newline, 0, offset) + 1
-        return f"{self.file.name}, row {line}"
+        return self.place_of_line(self.data.count(self.newline, 0, offset))
+
+    def place_of_line(self, line: int) -> str:
+        return f"{self.file.name}, row {self.lines_before() + self.skipped + line + 1}"
 
     def after(self, offset: int) -> Block:
         skipped = self.skipped + self.data.count(self.newline, 0, offset)

@@ -16,8 +16,6 @@ import pyarrow as pa
 from streamcm.errors import InputError
 from streamcm.sources.locations import File
 
-BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-
 _LARGEST_READ = 16 << 20
 _CODECS = {
     "gzip": rb"\x1f\x8b",

@@ -6,8 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamcm import InputError, Monitor, Tumbling, evaluate, load
-from streamcm.counting import jit
-from streamcm.sources import files, json_layouts, lines
+from streamcm.sources import files, lines
 
 COLUMNS = {"true": "t", "pred": "p"}
 
@@ -113,35 +112,6 @@ def test_pieces_of_every_format_give_what_the_events_give(tmp_path, monkeypatch,
     settings = COLUMNS | {"time": "ts", "window": "1h", "by": "country", "keep": "5h"}
     (expected := Monitor(**settings)).update_many([e | {"country": "DE"} for e in events] * 3)
     assert evaluate(tmp_path, **settings).results() == expected.results()
-
-
-@pytest.mark.parametrize("mode", ["interpret", "compile"])
-def test_alike_json_lines_are_read_as_the_standard_library_reads_them(mode, monkeypatch):
-    monkeypatch.setattr(jit, "mode", mode)
-    rng, taken = random.Random(0), 0
-    line = '{{"a": {}, "x": [1, {}], "b": {{"c": {}}}}}\n'.format
-    families = [
-        ['"cat"', '""', '"é, and: more than a word"', "null"],
-        ["0", "-12", "null", "900719925474099"],
-        ["0.5", "-1E+3", "2e-1", "3"],
-        ["true", "false", "null"],
-    ]
-    for _ in range(400):
-        a, c = rng.choices(families, k=2)
-        others = ['"\\u00e9\\"\\n"', "1.5", "null"]
-        data = bytearray("".join(line(*map(rng.choice, (a, others, c))) for _ in range(3)).encode())
-        if rng.random() < 0.7:
-            at = rng.randrange(len(data) - 1)
-            data[at : at + rng.randrange(2)] = rng.choice(
-                [b"", *(bytes([b]) for b in b'"\\0.e-,\n}')]
-            )
-        columns = json_layouts.read_alike(bytes(data), {"a": ("a",), "c": ("b", "c")})
-        if columns is not None:
-            rows = [json.loads(text.decode(errors="replace")) for text in data.splitlines()]
-            assert columns["a"].to_pylist() == [row.get("a") for row in rows]
-            assert columns["c"].to_pylist() == [row.get("b", {}).get("c") for row in rows]
-            taken += 1
-    assert 100 < taken < 300
 
 
 def test_election_forecasts_by_year_from_hourly_windows(data_dir):

@@ -21,7 +21,7 @@ import pytest
 from pyarrow import fs
 
 from streamcm.errors import InputError
-from streamcm.sources import files, json_files, lines
+from streamcm.sources import files, json_files, json_parser, lines
 from streamcm.sources.files import plan
 
 TABLE = pa.table({"t": ["cat", "dog", "007"], "other": [1, 2, 3], "p": ["cat", "cat", "NA"]})
@@ -82,6 +82,7 @@ def tiny_pieces(monkeypatch):
     monkeypatch.setattr(files, "LARGEST_PIECE", 97)
     monkeypatch.setattr(lines, "BLOCK_BYTES", 41)
     monkeypatch.setattr(json_files, "_FEW_BYTES", 30)
+    monkeypatch.setattr(json_parser, "_FEW_LINES", 1)
 
 
 class TestEveryFormat:
@@ -306,6 +307,7 @@ class TestCsv:
             read(save("a.csv", text), ["t", "w"], numbers=["w"])
 
 
+@pytest.mark.usefixtures("kernels")
 class TestJsonLines:
     @pytest.mark.parametrize("seed", range(25))
     @pytest.mark.parametrize("is_cut", [False, True])
@@ -357,6 +359,11 @@ class TestJsonLines:
         found = batches(path, skip_malformed=True)
         assert sorted(rows_of(found)) == [("a", row) for row in range(3000)]
         assert sum(batch.malformed for batch in found) == 1
+
+    def test_the_first_of_several_malformed_rows_is_named(self, save):
+        text = '{"t": 1, "p": 1}\n{"t": {}}\n{"t": 1,}\n{"t":\n'
+        with pytest.raises(InputError, match="row 2: column 't' holds an object"):
+            read(save("a.jsonl", text))
 
     @pytest.mark.parametrize("repeats", [1, 2000])
     def test_python_s_nan_is_null_but_text_is_left_alone(self, save, repeats):

@@ -65,7 +65,10 @@ def united(parts: Sequence[Rows], fields: Fields, refuse: Refuse) -> Iterator[Ro
     if len(parts) <= 1:
         yield from parts
         return
-    columns = {name: _joined([part.columns[name] for part in parts]) for name in fields.names}
+    columns = {
+        name: pa.concat_arrays(alike([part.columns[name] for part in parts]))
+        for name in fields.names
+    }
     rows = Rows(columns, np.concatenate([part.messages for part in parts]))
     is_in_order = (np.diff(rows.messages) >= 0).all()
     yield rows if is_in_order else rows.taken(np.argsort(rows.messages, kind="stable"))
@@ -108,10 +111,10 @@ def _without_fractions(part: Rows, name: str, refuse: Refuse) -> Rows:
     return part.taken(np.flatnonzero(fine))
 
 
-def _joined(pieces: list[pa.Array]) -> pa.Array:
+def alike(pieces: list[pa.Array]) -> list[pa.Array]:
     """Times and numbers of several types meet as text, which is read alike."""
     kinds = {piece.type for piece in pieces} - {pa.null()}
     if len(kinds) > 1:
-        return pa.concat_arrays(list(map(as_text, pieces)))
+        return list(map(as_text, pieces))
     kind = kinds.pop() if kinds else pa.null()
-    return pa.concat_arrays([piece.cast(kind) for piece in pieces])
+    return [piece.cast(kind) for piece in pieces]
