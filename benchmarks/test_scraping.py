@@ -6,6 +6,7 @@ The scraper is another process, as Prometheus is. Seconds with and without it ta
 import subprocess
 import sys
 import time
+import timeit
 from functools import partial
 
 import numpy as np
@@ -85,3 +86,18 @@ def test_a_scrape_every_second(figure, tmp_path, kind, slices, classes):
             assert series > 900
     row = f"Scraping a {kind} of {HOURS} windows, {series:,} series: ingestion slows by"
     figure(row, 100 * (1 - sum(scraped) / sum(alone)), "%", at_most=10)
+
+
+def test_a_scrape_of_a_join_does_not_grow_with_its_waiting_ids(figure, tmp_path):
+    batch = table(200_000, (0, HOURS), 50, 5)
+    seconds = []
+    with Store(tmp_path / "state.db", durable=False, id="id", **SETTINGS) as store:
+        part, collector = store.claim("0"), Collector(store)
+        for turn in range(10):  # the same cells, under new ids
+            part.add(batch.append_column("id", pa.array(np.arange(len(batch)) * 10 + turn)))
+            part.save()
+            if turn in (0, 9):
+                seconds.append(min(timeit.repeat(collector.collect, number=1, repeat=9)))
+    row = f"Scraping a join of {HOURS} windows"
+    figure(f"{row}, 2M ids waiting", seconds[1] * 1000, "ms")
+    figure(f"{row}, 2M ids against 200,000", seconds[1] / seconds[0], "x", at_most=1.5)

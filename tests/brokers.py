@@ -91,6 +91,11 @@ class MockBroker(Broker):
     def control(self, name, *arguments):
         return self._call(f"mock_{name}", self._cluster, *arguments)
 
+    def refuse(self, request, error, times=1000):
+        """Answer the next requests that have this API key with an error."""
+        errors = (ctypes.c_int * times)(*[error] * times)
+        self.control("push_request_errors_array", request, ctypes.c_size_t(times), errors)
+
     def close(self):
         self.control("cluster_destroy")
         self._call("destroy", self._client)

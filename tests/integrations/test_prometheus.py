@@ -1,6 +1,8 @@
 import doctest
 import re
+import sqlite3
 from collections import Counter
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -148,6 +150,15 @@ def test_what_a_correction_lowers_is_a_gauge(tmp_path):
                 assert scrape.sum("joined_events", result="unlabelled") == 1
                 assert scrape.sum("joined_labels") == joined.label_tally["received"]
                 assert set(scrape.types.values()) == {"gauge"}
+
+
+def test_a_scrape_of_a_join_reads_no_waiting_id(tmp_path):
+    with LateLabels(tmp_path / "s.db", true="t", pred="p", id="id") as joined:
+        joined.add_predictions({"id": [1, 2], "p": ["cat", "dog"]})
+    with closing(sqlite3.connect(tmp_path / "s.db")) as database:
+        database.execute("DROP TABLE streamcm_ids")
+    with Store(tmp_path / "s.db") as store:
+        assert Scrape(Collector(store)).sum("joined_events", result="unlabelled") == 2
 
 
 @pytest.mark.parametrize("window", [None, streamcm.Last(2), streamcm.Decay(half_life=1)])

@@ -15,6 +15,7 @@ log = logging.getLogger("streamcm.kafka")
 
 # Columns that come from the record around a message's value.
 RECORD_TIME, RECORD_KEY = "kafka:timestamp", "kafka:key"
+SESSION_MS = 10_000
 TUNING = {
     "fetch.queue.backoff.ms": 10,  # the usual second starves a consumer that is catching up
     "fetch.wait.max.ms": 100,
@@ -74,10 +75,13 @@ def consumer_settings(brokers: str, given: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(f"give {flag}, not the client setting {shown(name)}")
     for name in _FIXED.keys() & given.keys():
         log.warning("the client setting %s is not used: the state holds the offsets", name)
-    is_classic = given.get("group.protocol", "classic") == "classic"
     # The others wait this long for a killed worker's partitions. Under KIP-848 the broker decides.
-    session = {"session.timeout.ms": 10_000} if is_classic else {}
+    session = {"session.timeout.ms": SESSION_MS} if is_classic(given) else {}
     return {**TUNING, **session, **given, **_FIXED, "bootstrap.servers": brokers}
+
+
+def is_classic(settings: Mapping[str, Any]) -> bool:
+    return bool(settings.get("group.protocol", "classic") == "classic")
 
 
 class Secrets:

@@ -22,6 +22,7 @@ _RETRY_SECONDS = 1.0
 _IDLE_SECONDS = 0.02
 _CATCH_UP_SECONDS = 0.5
 _JOIN_CHECK_SECONDS = 10.0
+_NEARLY_FULL = 0.8
 _MOST_UNJOINED = 500_000  # rows; unlike counts, they stay in memory until they are saved
 
 
@@ -64,7 +65,7 @@ class Worker:
         self._saved_at, self._messages_at_save = time.monotonic(), 0
         everything = range(topics.partitions if options.until_end else 0)
         self._goals = {name: topics.ends(name, everything) for name in topics.names}
-        self._is_at_goals = self._is_done = False
+        self._is_at_goals = self._is_done = self._is_nearly_full = False
 
     def run(self, stop: threading.Event) -> None:
         while not (stop.is_set() or self._is_done):
@@ -89,6 +90,8 @@ class Worker:
             self._save(partition)
             self._release(partition)
         self._troubles.keep_only_partitions(owned)
+        with self._troubles.noting("group", Unavailable):
+            self._member.check_admitted()
         if (wanted := sorted(owned - self._held.keys())) and time.monotonic() >= self._retry_at:
             with self._troubles.noting("claim", Unavailable, StoreError):
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
@@ -127,7 +130,8 @@ class Worker:
     def _read(self, reader: Reader, feed: Feed) -> int:
         fetched = reader.fetch()
         for partition, records in fetched.items():
-            held = self._held[partition]
+            if (held := self._held.get(partition)) is None:  # let go since, with another
+                continue
             try:
                 if records:
                     feed.add(held.part, records)
@@ -155,6 +159,7 @@ class Worker:
             self._check_join(now=self._is_done)
         if self._options.until_end and not self._is_done:
             self._troubles.give_up_after(self._options.timeout)
+        self._warn_of_slices()
         status = self._status()
         if self._options.on_save is not None:
             with self._troubles.noting("on_save", StoreError):
@@ -173,7 +178,8 @@ class Worker:
                 time.sleep(_IDLE_SECONDS)
 
     def _save(self, partition: int, caught_up: frozenset[str] = frozenset()) -> None:
-        held = self._held[partition]
+        if (held := self._held.get(partition)) is None:
+            return
         places = held.places.values()
         offsets = {name: at for place in places for name, at in place.as_offsets().items()}
         if offsets == held.part.offsets and caught_up <= held.caught_up:
@@ -185,7 +191,10 @@ class Worker:
                 predictions_caught_up=self._topics.names[0] in caught_up,
             )
         except (Fenced, StoreError) as error:
-            self._fail(partition, error)
+            # Each of the others would wait as long for a database that is locked or away.
+            is_shared = isinstance(error, StoreError) and error.transient
+            for each in list(self._held) if is_shared else [partition]:
+                self._fail(each, error)
             return
         held.caught_up = caught_up
         self._member.publish([TopicPartition(p.topic, partition, p.next) for p in places])
@@ -211,6 +220,14 @@ class Worker:
         if len(self._streams) > 1 and self._topics.partitions > 1 and is_due:
             self._join_checked_at = time.monotonic()
             check_co_partitioned(self._store)
+
+    def _warn_of_slices(self) -> None:
+        slices, limit = self._store.slices_seen, self._store.settings.max_slices
+        if self._store.settings.by and slices >= _NEARLY_FULL * limit and not self._is_nearly_full:
+            self._is_nearly_full = True
+            log.warning(
+                f"the state has {slices:,} slices, and stops past {limit:,}: raise --max-slices"
+            )
 
     def _status(self) -> Status:
         lags = {

@@ -69,6 +69,9 @@ class Database:
     def _is_transient(self, error: Any) -> bool:
         raise NotImplementedError
 
+    def _advice(self, error: Any) -> str:
+        return ""
+
     @contextmanager
     def _transaction(self, engine: sa.Engine, begin: Sequence[str]) -> Iterator[Connection]:
         try:
@@ -82,5 +85,5 @@ class Database:
             cause = str(error).strip().partition("\n")[0]
             for secret in self._secrets:
                 cause = cause.replace(secret, "***")
-            message = f"the store {self.name} failed: {shown(cause, 400)}"
+            message = f"the store {self.name} failed: {shown(cause, 400)}{self._advice(error)}"
             raise StoreError(message, self._is_transient(error)) from None

@@ -77,6 +77,14 @@ class SQLite(Database):
     def _is_transient(self, error: Any) -> bool:
         return getattr(error, "sqlite_errorname", "").startswith(_PASSING)
 
+    def _advice(self, error: Any) -> str:
+        if getattr(error, "sqlite_errorname", "") != "SQLITE_BUSY":
+            return ""
+        return (
+            f". Another process has been writing to it for {LOCK_WAIT} s. "
+            "If it is suspended, resume or kill it"
+        )
+
     def _resting_state(self) -> tuple[int, int] | None:
         """What shows a change to a file that nobody has open, or None if somebody has."""
         if has_log(self._path):

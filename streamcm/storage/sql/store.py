@@ -16,6 +16,7 @@ from streamcm.monitoring.join_screening import check_default
 from streamcm.monitoring.join_settings import KEYWORDS, JoinSettings
 from streamcm.monitoring.join_status import LabelStatus
 from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.rows import SLICE
 from streamcm.monitoring.settings import Settings
 from streamcm.monitoring.spellings import comparable
 from streamcm.storage.monitors import settings_from_json, settings_to_json
@@ -83,6 +84,11 @@ class Store:
     def label_columns(self) -> tuple[str, ...]:
         """The columns that `Partition.add_labels` reads."""
         return self.join.label_columns(self.settings) if self.join else ()
+
+    @property
+    def slices_seen(self) -> int:
+        """How many slices the store had at this process's last read or save."""
+        return len(self._terms.values(SLICE))
 
     def shared(self, key: str, default: Any = None) -> Any:
         """A small JSON value that all workers agree on: the first `default` that is not None."""

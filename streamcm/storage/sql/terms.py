@@ -86,7 +86,8 @@ class Terms:
         if new[0] and len(self._axes[SLICE]) + len(new[0]) > limit:
             raise InputError(
                 f"the store would have more than {limit:,} slices by {listed(self._settings.by)}. "
-                "Group by something coarser, or raise max_slices= (--max-slices)"
+                "Nothing is lost: go on from the last save with a higher max_slices= "
+                "(--max-slices), or start a new store that groups by something coarser"
             )
         try:
             adopt(self.new_counts(), *new)

@@ -1,15 +1,22 @@
 import json
 import random
 import socket
+import sqlite3
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 
 import pyarrow as pa
 import pytest
+from confluent_kafka import KafkaError
 
 from streamcm import InputError, Store, consume
+from streamcm.sources.kafka.client import consumer_settings
+from streamcm.sources.kafka.group import Member
+from streamcm.storage.sql import sqlite
+from streamcm.storage.sql.errors import StoreError
+from streamcm.storage.sql.partition import Partition
 from tests.brokers import MockBroker, wait_until
 
 pytest_plugins = ["tests.brokers"]
@@ -53,7 +60,7 @@ def backfill(broker, topic, state, **keywords):
 
 
 @contextmanager
-def running(broker, topic, state, **keywords):
+def running(broker, topic, state, until=lambda status: status.partitions, **keywords):
     """Gives the statuses so far, and then the error that stopped the consumer, if one did."""
     stop, seen = threading.Event(), []
 
@@ -67,7 +74,7 @@ def running(broker, topic, state, **keywords):
     thread = threading.Thread(target=work)
     thread.start()
     try:
-        wait_until(lambda: seen and seen[-1].partitions)
+        wait_until(lambda: seen and until(seen[-1]))
         yield seen
     finally:
         stop.set()
@@ -357,6 +364,84 @@ def test_a_live_consumer_waits_out_a_broker_that_goes_down(state):
         wait_until(lambda: seen[-1].messages == 20 and not seen[-1].trouble)
     broker.close()
     assert Store(state).monitor().snapshot().to_numpy().tolist() == matrix(events(20))
+
+
+def test_a_worker_that_its_group_does_not_admit_says_so(state):
+    broker, join_group = MockBroker(), 11
+    topic = broker.topic()
+    broker.send(topic, events(20))
+    broker.refuse(join_group, KafkaError.GROUP_MAX_SIZE_REACHED)
+    with pytest.raises(InputError, match=r"gave up .* 'full' has not admitted .*maximum size"):
+        backfill(broker, topic, state, group="full", timeout=0.5)
+    with running(broker, topic, state, until=lambda status: status.trouble) as seen:
+        assert "has not admitted this worker" in seen[-1].trouble
+        broker.control("clear_request_errors", join_group)
+        wait_until(lambda: seen[-1].messages == 20 and not seen[-1].trouble)
+    broker.close()
+
+
+@pytest.mark.parametrize(
+    "client",
+    [{}, {"partition.assignment.strategy": "cooperative-sticky"}, {"group.protocol": "consumer"}],
+)
+def test_a_spare_worker_is_admitted_with_no_partition(broker, client):
+    topic = broker.topic()
+    own = client if "group.protocol" in client else broker.quick | client
+    settings = consumer_settings(broker.address, own) | {"group.id": topic}
+    with closing(Member(settings, topic)) as first, closing(Member(settings, topic)) as second:
+        both = first, second
+        wait_until(
+            lambda: sum(len(m.partitions()) for m in both) == 1 and all(m.is_settled for m in both)
+        )
+
+
+def test_a_worker_is_not_admitted_before_the_newer_protocol_answers():
+    broker, heartbeat = MockBroker(), 68
+    broker.refuse(heartbeat, KafkaError.COORDINATOR_LOAD_IN_PROGRESS)
+    settings = consumer_settings(broker.address, {"group.protocol": "consumer"})
+    with closing(Member(settings | {"group.id": "g"}, broker.topic())) as member:
+        assert (member.partitions(), member.is_settled) == (set(), False)
+        broker.control("clear_request_errors", heartbeat)
+        wait_until(member.partitions)
+    broker.close()
+
+
+def test_too_many_slices_are_foretold_and_stop_the_run_with_nothing_lost(broker, state, caplog):
+    topic, rows = broker.topic(3), [row | {"shop": row["id"] // 10} for row in events(200)]
+    broker.send(topic, rows[:90], key="id")
+    backfill(broker, topic, state, by="shop", max_slices=10)
+    assert caplog.text.count("has 9 slices, and stops past 10") == 1
+    broker.send(topic, rows[90:], key="id")
+    with pytest.raises(InputError, match=r"more than 10 slices .* Nothing is lost.*--max-slices"):
+        backfill(broker, topic, state, by="shop", max_slices=10)
+    store = backfill(broker, topic, state, by="shop", max_slices=20)
+    assert matrix_of(store) == matrix(rows)
+    assert store.monitor().results()["n"].to_pylist() == [10] * 20
+
+
+def test_a_frozen_writer_is_waited_for_once_and_not_for_each_partition(broker, state, monkeypatch):
+    monkeypatch.setattr(sqlite, "LOCK_WAIT", 0.05)
+    topic, rows, failed = broker.topic(6), events(200), []
+    save = Partition.save
+
+    def noting_failure(part, *arguments, **keywords):
+        try:
+            save(part, *arguments, **keywords)
+        except StoreError:
+            failed.append(part.name)
+            raise
+
+    monkeypatch.setattr(Partition, "save", noting_failure)
+    with running(broker, topic, state) as seen, closing(sqlite3.connect(state)) as frozen:
+        frozen.execute("BEGIN IMMEDIATE")
+        broker.send(topic, rows, key="id")
+        assert "If it is suspended" in wait_until(lambda: seen[-1].trouble)
+        assert (len(failed), seen[-1].partitions) == (1, ())
+        with pytest.raises(InputError, match=r"gave up after 0.5 s: .*locked"):
+            backfill(broker, topic, state, timeout=0.5)
+        frozen.rollback()
+        wait_until(lambda: len(seen[-1].partitions) == 6 and not (seen[-1].lag or seen[-1].trouble))
+    assert matrix_of(Store(state)) == matrix(rows)
 
 
 @pytest.mark.parametrize(
