@@ -12,7 +12,7 @@ from streamcm.metrics.margins import Array
 from streamcm.sources import lines
 from streamcm.sources.json_keys import Keys
 from streamcm.sources.json_parser import JsonParser
-from streamcm.sources.json_values import BlankLine, cause_of
+from streamcm.sources.json_values import BLANK, NOT_UTF8
 from streamcm.sources.lines import Block
 from streamcm.sources.locations import File
 from streamcm.sources.pieces import Batch, Piece, Request, even_ranges, reading
@@ -84,13 +84,13 @@ def _batches(
         yield Batch(nothing, 0, block.place, malformed=malformed, progress=block.progress)
 
 
-def _skipped(block: Block, request: Request, line: int, error: Exception) -> int:
-    if isinstance(error, BlankLine):
+def _skipped(block: Block, request: Request, line: int, cause: str) -> int:
+    if cause == BLANK:
         return 0
-    if isinstance(error, UnicodeDecodeError):
+    if cause == NOT_UTF8:
         raise lines.not_utf8(block.place_of_line(line))
     if not request.skip_malformed:
-        raise InputError(f"{block.place_of_line(line)}: {cause_of(error)}")
+        raise InputError(f"{block.place_of_line(line)}: {cause}")
     return 1
 
 

@@ -18,10 +18,10 @@ from streamcm.metrics.margins import Array
 from streamcm.sources.columns import Path
 from streamcm.sources.json_columns import columns_of, of_one_type
 from streamcm.sources.json_scanning import BROKEN, READ, UNUSUAL, scan
-from streamcm.sources.json_values import Columns, Types, parse_line, parse_lines, wider
+from streamcm.sources.json_values import Columns, Types, cause_of, parse_line, parse_lines, wider
 
 Part = tuple[Array, Columns]  # ascending lines, counted from 0, and their values
-Refused = dict[int, Exception]
+Refused = dict[int, str]  # lines, and the causes
 _Sorts = dict[tuple[pa.DataType, ...], dict[int, bytes]]  # lines, by the types of their values
 
 _FEW_LINES = 256
@@ -66,7 +66,7 @@ class JsonParser:
             return columns
 
         def refuse(one: Array, error: Exception) -> None:
-            refused[one.item()] = error
+            refused[one.item()] = cause_of(error)
 
         unusual = np.flatnonzero(verdicts == UNUSUAL)
         yield from _by_halves(unusual, together, _FEW_LINES, lambda lines, _: singly(lines))
@@ -81,7 +81,7 @@ class JsonParser:
             try:
                 sort, values = parse_line(data, self._types, self._takes_lists)
             except (ValueError, RecursionError) as error:
-                refused[line] = error.with_traceback(None)
+                refused[line] = cause_of(error)
             else:
                 sorts.setdefault(sort, {})[line], seen[sort] = values, None
         for path, kinds in zip(self._types, zip(*seen, strict=True), strict=False):

@@ -19,6 +19,8 @@ from streamcm.sources.lines import parser_input
 Types = dict[Path, pa.DataType]
 Columns = dict[Path, pa.Array]
 
+BLANK, NOT_UTF8 = "broken JSON: there is only white space", "this is not UTF-8 text"
+
 _BLOCK_BYTES = 1 << 19  # pyarrow slows down past a megabyte
 _MANY_BYTES = 1 << 18  # enough to repay a second thread
 _ONE_OBJECT = "each line must hold one JSON object"
@@ -27,10 +29,6 @@ _SCALARS = {type(None): _NULL, bool: pa.bool_(), float: pa.float64(), str: pa.st
 # Python writes NaN, which JSON lacks. A quote after such a character can only end a key.
 _NAN = re.compile(rb'NaN(?=[,}])(?:(?<=[^\\\s:,\[{]":NaN)|(?<=[^\\\s:,\[{]": NaN))')
 _REPEATED = object()
-
-
-class BlankLine(ValueError):
-    """No fault in a file, but one in a message."""
 
 
 def parse_lines(data: bytes, rows: int, types: Types, use_threads: bool = False) -> Columns:
@@ -67,7 +65,7 @@ def parse_line(
     """The types at the paths, and a line of only those values that `parse_lines` will take."""
     text = line.decode().removeprefix("\ufeff").removesuffix("\n")
     if not text.strip():
-        raise BlankLine("broken JSON: there is only white space")
+        raise ValueError(BLANK)
     row = _DECODER.decode(text)
     if not isinstance(row, dict):
         raise ValueError(_ONE_OBJECT)
@@ -95,7 +93,7 @@ def cause_of(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"broken JSON at character {error.pos + 1}: {error.msg}"
     if isinstance(error, UnicodeDecodeError):
-        return "this is not UTF-8 text"
+        return NOT_UTF8
     if isinstance(error, RecursionError):
         return "the JSON is nested too deeply"
     return str(error).removesuffix(" in row 0")

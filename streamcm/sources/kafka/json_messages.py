@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcm.sources.json_parser import JsonParser
-from streamcm.sources.json_values import Columns, cause_of
+from streamcm.sources.json_values import Columns
 from streamcm.sources.kafka.decoded import (
     LARGEST_MESSAGE,
     Fields,
@@ -34,9 +34,9 @@ class JsonDecoder:
     def __call__(self, records: Records, refuse: Refuse) -> Iterator[Rows]:
         paths = [path for paths in self._paths.values() for path in paths]
         parts, refused = self._parser.parse(_as_lines(records.values), paths)
-        for message, error in refused.items():
+        for message, cause in refused.items():
             value = records.values[message]
-            cause = cause_of(error).replace("each line", "each message")
+            cause = cause.replace("each line", "each message")
             refuse(message, unreadable(value) or cause + format_hint(value, "json"), 1)
         rows = [Rows(self._columns(found), messages) for messages, found in parts]
         return united(rows, self._fields, refuse)
