@@ -16,8 +16,9 @@ from streamcm.cli.options import counting_flags, join_flags, option, take_join, 
 from streamcm.cli.output import Output, check_folder, check_not_an_input, output_flags
 from streamcm.errors import InputError, import_extra, shown
 from streamcm.monitoring.monitor import Monitor
-from streamcm.sources.evaluate import Progress, evaluate
+from streamcm.sources.evaluate import evaluate
 from streamcm.sources.files import FORMATS
+from streamcm.sources.pieces import Progress
 
 
 @click.command("evaluate")

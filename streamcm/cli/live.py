@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from streamcm.cli.options import option
@@ -45,11 +46,7 @@ def check_readable(state: Any, metrics: Sequence[str]) -> None:
 def exposition(collect: Callable[[], Any]) -> bytes:
     from prometheus_client import generate_latest
 
-    class Once:
-        def collect(self) -> Any:
-            return collect()
-
-    return generate_latest(Once())
+    return generate_latest(SimpleNamespace(collect=collect))
 
 
 @contextmanager

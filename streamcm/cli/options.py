@@ -43,6 +43,14 @@ positive_flag = option(
     "--positive", metavar="LABEL", help="The class that binary metrics are about."
 )
 
+row_flags = flags(
+    option("--weight", metavar="COL", help="Each event's weight."),
+    positive_flag,
+    option("--labels", metavar="A,B,...", help="The classes, in order. Others are tallied."),
+    option("--ignore", metavar="LABEL", multiple=True, help="Drop events with this truth."),
+    switch("--skip-bad-rows", help="Tally malformed rows instead of stopping."),
+)
+
 counting_flags = flags(
     option("--true", metavar="COL", required=True, help="The true class."),
     option("--pred", metavar="COL", help="The predicted class."),
@@ -57,10 +65,7 @@ counting_flags = flags(
     switch("--no-curves", help="Keep only the matrix at --threshold: smaller, but without AUC."),
     switch("--multilabel", help="Truth and predictions are lists of labels."),
     option("--separator", metavar="TEXT", help="They are text, with this between the labels."),
-    option("--weight", metavar="COL", help="Each event's weight."),
-    positive_flag,
-    option("--labels", metavar="A,B,...", help="The classes, in order. Others are tallied."),
-    option("--ignore", metavar="LABEL", multiple=True, help="Drop events with this truth."),
+    row_flags,
     option("--by", metavar="COL", multiple=True, help="Slice by this column. Repeatable."),
     option("--time", metavar="COL", help="When each event happened."),
     window_flags,
@@ -68,7 +73,6 @@ counting_flags = flags(
     option("--time-format", metavar="F", help="A strptime pattern, or s, ms, us or ns."),
     option("--keep", metavar="LENGTH", help="Fold older windows into one row."),
     option("--max-slices", metavar="N", type=int, default=MAX_SLICES, help="The slice limit."),
-    switch("--skip-bad-rows", help="Tally malformed rows instead of stopping."),
 )
 
 join_flags = flags(
@@ -80,7 +84,7 @@ join_flags = flags(
 )
 
 _AS_THEY_ARE = (
-    *("true", "pred", "score", "threshold", "scale", "weight", "by", "time"),
+    *("true", "pred", "score", "threshold", "scale", "by", "time"),
     *("input_tz", "time_format", "keep", "max_slices"),
 )
 
@@ -92,14 +96,23 @@ def take_settings(given: dict[str, Any]) -> dict[str, Any]:
         raise InputError("name the predictions with --pred or their scores with --score: just one")
     if settings["score"] is None and settings["threshold"] is not None:
         raise InputError("--threshold belongs to --score; --pred takes classes as they are")
-    positive, labels, multilabel = (given.pop(n) for n in ("positive", "labels", "multilabel"))
+    multilabel = given.pop("multilabel")
     window = take_window(given, "UTC")
     if (window is None) != (settings["time"] is None):
         raise InputError("--time and --window go together: a column of times, and a length")
+    settings |= take_row_settings(given)
     return settings | {
         "window": window,
         "curves": not given.pop("no_curves"),
         "multilabel": given.pop("separator") or multilabel,
+    }
+
+
+def take_row_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """The same for `row_flags` alone."""
+    positive, labels = given.pop("positive"), given.pop("labels")
+    return {
+        "weight": given.pop("weight"),
         "positive": None if positive is None else label_of(positive),
         "labels": None if labels is None else [label_of(v) for v in next(csv.reader([labels]))],
         "ignore": [label_of(value) for value in given.pop("ignore")],

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from streamcm.cli.options import flags, label_of, option, switch
+from streamcm.cli.options import flags, option, row_flags, take_row_settings
 from streamcm.counting.labels import Spelling
 from streamcm.errors import InputError, shown
 from streamcm.sources.files import FORMATS
@@ -19,11 +19,7 @@ COST = "TRUE,PREDICTED=COST"
 file_flags = flags(
     option("--true", metavar="COL", help="The true class. Without it, the files are saved states."),
     click.option("--scale", type=click.Choice(["probability", "logit"]), help="Of the scores."),
-    option("--weight", metavar="COL", help="Each event's weight."),
-    option("--positive", metavar="LABEL", help="The class that binary metrics are about."),
-    option("--labels", metavar="A,B,...", help="The classes, in order. Others are tallied."),
-    option("--ignore", metavar="LABEL", multiple=True, help="Drop events with this truth."),
-    switch("--skip-bad-rows", help="Tally malformed rows instead of stopping."),
+    row_flags,
     click.option("--input-format", type=click.Choice(FORMATS), help="If the name does not say."),
 )
 level_flag = option("--interval", metavar="LEVEL", type=float, default=0.95, help="0.95 if unset.")
@@ -43,17 +39,8 @@ def file_settings(files: tuple[str, ...], given: dict[str, Any]) -> dict[str, An
             if given.get(name) is not False and given.get(name) not in (None, ()):
                 raise InputError(f"--{name.replace('_', '-')} is for predictions, with --true COL")
         return None
-    positive, labels = given["positive"], given["labels"]
-    return {
-        "true": given["true"],
-        "weight": given["weight"],
-        "scale": given["scale"] or "probability",
-        "positive": None if positive is None else label_of(positive),
-        "labels": None if labels is None else [label_of(v) for v in next(csv.reader([labels]))],
-        "ignore": [label_of(value) for value in given["ignore"]],
-        "bad_rows": "skip" if given["skip_bad_rows"] else "raise",
-        "format": given["input_format"],
-    }
+    own = {"true": given["true"], "scale": given["scale"] or "probability"}
+    return own | take_row_settings(given.copy()) | {"format": given["input_format"]}
 
 
 def costs_from(texts: Iterable[str]) -> dict[tuple[Spelling, Spelling], float]:

@@ -16,9 +16,7 @@ from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.settings import Settings
 from streamcm.sources.files import Piece, plan
 from streamcm.sources.locations import Source
-from streamcm.sources.pieces import Batch
-
-Progress = Callable[[int, int | None], None]
+from streamcm.sources.pieces import Batch, Progress, reporter
 
 _LARGEST_TASK = 256 << 20  # bytes
 
@@ -60,9 +58,7 @@ def evaluate(
         filesystem=filesystem,
         counted_by=checked,
     )
-    sizes = [piece.size for piece in pieces]
-    total = None if None in sizes else sum(filter(None, sizes))
-    report = _one_at_a_time(progress, total)
+    report = reporter(progress, pieces)
     monitor = Monitor._around(MonitorCounts(checked))
     if files := [piece for piece in pieces if not piece.local]:
         partials = (
@@ -192,14 +188,3 @@ def _tree_merged(partials: Iterable[MonitorCounts]) -> MonitorCounts:
     for _, counts in stack[1:]:
         total.absorb(counts.export())
     return total
-
-
-def _one_at_a_time(progress: Progress | None, total: int | None) -> Callable[[int], None]:
-    lock = threading.Lock()
-
-    def report(size: int) -> None:
-        if progress is not None:
-            with lock:
-                progress(size, total)
-
-    return report

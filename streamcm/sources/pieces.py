@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from streamcm.errors import InputError
 if TYPE_CHECKING:
     from streamcm.monitoring.settings import Settings
     from streamcm.sources.locations import File
+
+Progress = Callable[[int, int | None], None]
 
 BATCH_ROWS = 1 << 18
 
@@ -81,6 +84,19 @@ def reading(file: File) -> Iterator[None]:
         raise InputError(
             f"{file.name} cannot be read; it may be damaged, truncated or in another format{detail}"
         ) from None
+
+
+def reporter(progress: Progress | None, pieces: list[Piece]) -> Callable[[int], None]:
+    """Takes the bytes just read, from any thread, and tells `progress` with the bytes in all."""
+    sizes, lock = [piece.size for piece in pieces], threading.Lock()
+    total = None if None in sizes else sum(filter(None, sizes))
+
+    def report(size: int) -> None:
+        if progress is not None:
+            with lock:
+                progress(size, total)
+
+    return report
 
 
 def even_ranges(start: int, stop: int, parts: int) -> list[tuple[int, int]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.rows import place_of
 from streamcm.sources.files import Batch, plan
 from streamcm.sources.locations import Source
+from streamcm.sources.pieces import Progress, reporter
 from streamcm.storage.sql.store import Partition, Store
 
 _ROWS_A_SAVE = 1 << 20
@@ -26,7 +27,7 @@ def evaluate_joined(
     *,
     format: str | None = None,
     filesystem: Any = None,
-    progress: Callable[[int, int | None], None] | None = None,
+    progress: Progress | None = None,
     **keywords: Any,
 ) -> Monitor:
     """Count the predictions in `sources` against the labels in `truth`. The keywords are `Store`'s.
@@ -45,8 +46,7 @@ def evaluate_joined(
         numbers = store.settings.number_columns
         predictions = plan(sources, store.columns, numbers=numbers, format=format, **common)
         labels = plan(truth, store.label_columns, **common)
-        sizes = [piece.size for piece in predictions + labels]
-        total = None if None in sizes else sum(filter(None, sizes))
+        report = reporter(progress, predictions + labels)
         part, examples = store.claim("files"), {}
         for pieces, is_label in (predictions, False), (labels, True):
             for batch in (batch for piece in pieces for batch in piece.batches()):
@@ -57,8 +57,7 @@ def evaluate_joined(
                         _check_not_day_numbers(store, batch)
                 if part.unsaved >= _ROWS_A_SAVE:
                     part.save({}, labels_caught_up=False)
-                if progress is not None:
-                    progress(batch.progress, total)
+                report(batch.progress)
         part.save({})
         tally = store.label_status().tally
         is_unmet = tally.keys() & {"waiting", "expired"} and "conflict" not in tally

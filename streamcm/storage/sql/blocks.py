@@ -46,7 +46,7 @@ def changed_rows(
     if not any(len(cells) for _, cells in changes):
         return []
     starts, change = _together(changes)
-    places = np.unique(change.codes[PANE].astype(np.int64) << 32 | _block_of(change))
+    places = np.unique(_places(change))
     panes, numbers = starts[places >> 32].tolist(), (places & 0xFFFFFFFF).tolist()
     touched = set(zip(panes, numbers, strict=True))
     old, is_near = [], blocks.c.block.between(min(numbers), max(numbers))
@@ -57,7 +57,7 @@ def changed_rows(
     starts, total = _together([(starts, change), *([_decoded(old)] if old else [])])
     total = _summed(total)
     packed, names = _packed(total), json.dumps(list(total.sums))
-    where = total.codes[PANE].astype(np.int64) << 32 | _block_of(total)
+    where = _places(total)
     events = total.events if event_row is None else total.events * (total.codes[ROW] == event_row)
     rows = dict.fromkeys(touched, (0, names, b""))
     for first, stop in pairwise([*np.unique(where, return_index=True)[1].tolist(), len(where)]):
@@ -117,9 +117,10 @@ def _renumber(cells: Entries) -> list[list[int]]:
     return used
 
 
-def _block_of(cells: Entries) -> Array:
-    numbers: Array = cells.codes[SLICE] // _SLICES_A_BLOCK
-    return numbers
+def _places(cells: Entries) -> Array:
+    """Each cell's pane and block, as one number."""
+    places: Array = cells.codes[PANE].astype(np.int64) << 32 | cells.codes[SLICE] // _SLICES_A_BLOCK
+    return places
 
 
 def _together(parts: Sequence[Coded]) -> Coded:
