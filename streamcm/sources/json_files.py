@@ -57,7 +57,7 @@ def _read_range(start: int, stop: int, file: File, request: Request) -> Iterator
     with file.open() as handle:
         start, stop = (lines.line_start(file, handle, edge, b"\n") for edge in (start, stop))
         # Keys make the rows long, so it takes more bytes to fill a batch.
-        blocks = lines.range_blocks(file, handle, start, stop, b"\n", scale=3)
+        blocks = lines.range_blocks(file, handle, start, stop, b"\n", scale=2)
         keys = Keys(file, request.columns)
         # Every piece matches the names against the same first rows.
         keys.learn(_whole_lines(handle.read_at(_FEW_BYTES, 0)))
