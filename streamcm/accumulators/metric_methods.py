@@ -89,6 +89,26 @@ class MetricMethods:
     ) -> Any:
         raise NotImplementedError
 
+    @overload
+    def metric(
+        self,
+        name: str,
+        label: Any = None,
+        average: Average = "binary",
+        beta: float | None = None,
+        zero_division: float | None = None,
+    ) -> float: ...
+
+    @overload
+    def metric(
+        self,
+        name: str,
+        *,
+        average: None,
+        beta: float | None = None,
+        zero_division: float | None = None,
+    ) -> NDArray[np.float64]: ...
+
     def metric(
         self,
         name: str,
@@ -114,7 +134,7 @@ class MetricMethods:
         zero_division: float | None = None,
     ) -> Any:
         """F1 with recall counting `beta` times as much as precision."""
-        return self.metric("fbeta", label, average, beta, zero_division)
+        return self.metric("fbeta", label, average, beta, zero_division)  # type: ignore[arg-type]
 
     tp = _class_metric("tp")
     fp = _class_metric("fp")
