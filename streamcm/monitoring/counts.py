@@ -214,24 +214,28 @@ class MonitorCounts:
 
     def _without_unused_values(self, counted: Entries, lengths: list[int]) -> Entries:
         """A row that is left out must bring no class or slice: it could change what others mean."""
-        starts, slices, outcomes = self.panes.starts(), self.slices.values(), self.outcomes.values()
+        self.panes.drop_unused(lengths[PANE], counted.codes[PANE])
+        lengths = [len(self.panes), *lengths[1:]]
+        if self._lengths() == lengths:
+            return counted
+        slices, outcomes = self.slices.values(), self.outcomes.values()
         self._truncate(lengths)
-        used = [np.flatnonzero(np.bincount(codes)) for codes in counted.codes]
         if not len(counted):
             return counted
+        used = {a: np.flatnonzero(np.bincount(counted.codes[a])) for a in (SLICE, ROW, COLUMN)}
 
         def chosen(values: list[Any], axis: int) -> list[Any]:
             return [values[code] for code in used[axis].tolist()]
 
         new_codes = (
-            self.panes.adopt(starts[used[PANE]]),
             self.slices.adopt([chosen(column, SLICE) for column in slices]),
             *self.outcomes.adopt(chosen(outcomes[0], ROW), chosen(outcomes[1], COLUMN)),
         )
-        tables = [np.zeros(old[-1] + 1, np.int32) for old in used]
-        for table, old, new in zip(tables, used, new_codes, strict=True):
+        for (axis, old), new in zip(used.items(), new_codes, strict=True):
+            table = np.zeros(old[-1] + 1, np.int32)
             table[old] = new
-        return counted.mapped(*tables)
+            counted.codes[axis] = table[counted.codes[axis]]
+        return counted
 
     def encode_times(self, rows: Rows, *, from_file: bool = False) -> list[str]:
         """Returns any signs that the times are day numbers."""

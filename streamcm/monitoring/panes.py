@@ -13,6 +13,8 @@ from streamcm.monitoring.windows import Window
 
 # The start of the one pane that has no time: it holds what expired, or all if there is no window.
 TIMELESS = -(2**63)
+_ROWS_IN_A_CALL = 2048  # what a call costs, whatever its size
+_NO_INDEX = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int32)
 
 
 @kernel()
@@ -51,30 +53,37 @@ class Panes:
     def __init__(self, window: Window | None, horizon: int | None = None) -> None:
         self.window, self.horizon = window, horizon
         self.vocabulary = Vocabulary([TIMELESS] if window is None or horizon is not None else [])
-        self._index: tuple[Array, Array, Array] | None = None
+        # The starts, ends and codes of the first so many panes, in order of time. Updating that
+        # passes over them all, so it waits until as many rows have come.
+        self._index: tuple[Array, Array, Array] = _NO_INDEX
+        self._indexed = self._credit = 0
 
     def __len__(self) -> int:
         return len(self.vocabulary)
 
-    def starts(self) -> Array:
-        return np.array(self.vocabulary.values, np.int64)
+    def starts(self, first: int = 0) -> Array:
+        return np.array(self.vocabulary.values[first:], np.int64)
 
     def locate(self, micros: Array, out: Array) -> bool:
         """Write each instant's code to `out`. False if one lies outside the years 1 to 9999."""
         assert self.window is not None
         rows, done = len(micros), 0
         if locate := _locate.if_worthwhile(5e-5 + 1e-8 * rows):
+            self._credit += rows + _ROWS_IN_A_CALL
+            rate = 1 / self.window.nominal_pane
+            done = locate(micros, *self._index, rate, out)
             # A sample of the rest nearly always brings in every new pane. NumPy keeps the GIL for
             # a small one, which saves threads a wait at every call.
-            for sample in (0, 400, 400, rows // 8 + 1):
-                stride = -(-(rows - done) // sample) if sample else 0
-                if sample and self.codes_of(np.append(micros[done::stride], micros[-1])) is None:
+            for sample in (400, 400, rows // 8 + 1):
+                if done == rows or self._credit < len(self):
+                    break
+                stride = -(-(rows - done) // sample)
+                if self.codes_of(np.append(micros[done::stride], micros[-1])) is None:
                     return False
-                if len(self):
-                    rate = 1 / self.window.nominal_pane
-                    done += locate(micros[done:], *self._sorted(), rate, out[done:])
-                if done == rows:
-                    return True
+                self._update_index()
+                done += locate(micros[done:], *self._index, rate, out[done:])
+            if done == rows:
+                return True
         codes = self.codes_of(micros[done:])
         if codes is not None:
             out[done:] = codes
@@ -100,31 +109,36 @@ class Panes:
         """The codes of these panes."""
         if fold and self.horizon is not None:
             starts = np.where(starts < self.horizon, TIMELESS, starts)
-        known = len(self)
-        codes = np.array(list(map(self.vocabulary.code, starts.tolist())), np.int32)
-        if len(self) > known and self._index is not None:
-            self._index = self._with(self._index, known)
-        return codes
+        return np.array(list(map(self.vocabulary.code, starts.tolist())), np.int32)
+
+    def drop_unused(self, first: int, codes: Array) -> None:
+        """Take back the panes from `first` on that `codes` lacks, and renumber it in place."""
+        rows = np.flatnonzero(codes >= first)
+        places = codes[rows] - first
+        used = np.bincount(places, minlength=len(self) - first) > 0
+        if not used.all():
+            starts = self.starts(first)[used]
+            self.vocabulary.truncate(first)
+            self.forget()
+            self.adopt(starts)
+            codes[rows] = (used.cumsum() + first - 1)[places]
 
     def forget(self) -> None:
-        self._index = None
+        """Call when codes were taken back."""
+        if self._indexed > len(self):
+            self._index, self._indexed = _NO_INDEX, 0
 
-    def _sorted(self) -> tuple[Array, Array, Array]:
-        if self._index is None:
-            nothing = np.empty(0, np.int64)
-            self._index = self._with((nothing, nothing, nothing.astype(np.int32)), 0)
-        return self._index
-
-    def _with(self, index: tuple[Array, Array, Array], first: int) -> tuple[Array, Array, Array]:
-        """The index of starts, ends and codes, with the panes from code `first` on."""
+    def _update_index(self) -> None:
         assert self.window is not None
-        starts = np.array(self.vocabulary.values[first:], np.int64)
-        codes: Array = np.arange(first, first + len(starts), dtype=np.int32)[~self.is_early(starts)]
-        starts = starts[codes - first]
+        starts = self.starts(self._indexed)
+        places = np.flatnonzero(~self.is_early(starts))
+        starts, codes = starts[places], (places + self._indexed).astype(np.int32)
         timeless = starts == TIMELESS
         starts = starts.clip(min=EARLIEST)
         ends = self.window.panes(starts)[1].clip(max=LATEST + 1)
         ends[timeless] = self.horizon or 0
-        starts, ends, codes = map(np.concatenate, zip(index, (starts, ends, codes), strict=True))
+        new = starts, ends, codes
+        starts, ends, codes = map(np.concatenate, zip(self._index, new, strict=True))
         order = starts.argsort(kind="stable")  # quick on what is nearly sorted
-        return starts[order], ends[order], codes[order]
+        self._index, self._indexed = (starts[order], ends[order], codes[order]), len(self)
+        self._credit -= len(self)
