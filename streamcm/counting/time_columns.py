@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,13 @@ _NUMPY_TICKS = {(unit, 1) for unit in NANOSECONDS}
 
 def read(reader: TimeReader, column: Any, check_range: bool) -> Times:
     if isinstance(column, list | tuple):
-        return _read_list(reader, column)
+        if reader.pattern or (numbers := _plain_numbers(column)) is None:
+            return _read_list(reader, column)
+        column = numbers
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "iuf" and column.itemsize <= 8:
+            if len(column) and not reader.pattern:
+                return _read_numbers(reader, column, None)
             column = arrow.to_arrow(column)
         elif column.dtype.kind == "M" and np.datetime_data(column.dtype) in _NUMPY_TICKS:
             kind = pa.timestamp(np.datetime_data(column.dtype)[0])
@@ -48,7 +53,11 @@ def read(reader: TimeReader, column: Any, check_range: bool) -> Times:
     if name in ("string", "large_string"):
         return _read_text(reader, column, np.int32 if name == "string" else np.int64)
     if arrow.is_numeric(kind) and name != "bool":
-        return _read_numbers(reader, column, arrow.numbers_of(column))
+        if not reader.pattern:
+            return _read_numbers(reader, arrow.numbers_of(column), arrow.nulls_of(column))
+        if pa.types.is_floating(kind):
+            return _read_distinct(reader, column.cast("float64"))
+        return _read_text(reader, column.cast("large_string"), np.int64)
     if pa.types.is_date(kind):
         return _read_ticks(reader, column, "D" if kind.bit_width == 32 else "ms", False, True)
     if pa.types.is_dictionary(kind):
@@ -58,14 +67,25 @@ def read(reader: TimeReader, column: Any, check_range: bool) -> Times:
     raise InputError(f"a column of {kind} cannot hold times: give timestamps, text or numbers")
 
 
+def _plain_numbers(values: Sequence[Any]) -> NDArray[Any] | None:
+    """The values as an array, if all are floats or all are integers that fit."""
+    kind = type(values[0]) if values else None
+    if kind in (int, float) and list(map(type, values)).count(kind) == len(values):
+        with suppress(OverflowError):
+            return np.fromiter(values, np.int64 if kind is int else np.float64, len(values))
+    return None
+
+
 def _either(first: Mask | None, second: Mask | None) -> Mask | None:
     return first if second is None else second if first is None else first | second
 
 
+def _within(values: NDArray[Any], low: float, high: float) -> bool:
+    return bool(low <= np.minimum.reduce(values) and np.maximum.reduce(values) <= high)
+
+
 def _outside(values: NDArray[Any], low: float, high: float) -> Mask | None:
-    if low <= values.min() and values.max() <= high:
-        return None
-    return ~((values >= low) & (values <= high))
+    return None if _within(values, low, high) else ~((values >= low) & (values <= high))
 
 
 def _explained(
@@ -118,7 +138,7 @@ def _scaled(ticks: NDArray[Any], unit: str, limit: int = 2**64) -> tuple[Micros,
         return (ticks // 1000).view(np.int64), None
     scale = _TICK_NANOSECONDS[unit] // 1000
     bad = _outside(ticks, max(EARLIEST // scale, 1 - limit), min(LATEST // scale, limit - 1))
-    micros = ticks.view(np.int64)
+    micros = np.ascontiguousarray(ticks).view(np.int64)
     return micros * scale if scale > 1 else micros, bad
 
 
@@ -145,13 +165,12 @@ def _read_ticks(
     return _explained(micros, missing, bad, reread)
 
 
-def _read_numbers(reader: TimeReader, column: pa.Array, numbers: NDArray[Any]) -> Times:
-    missing, is_float = arrow.nulls_of(column), numbers.dtype.kind == "f"
-    if reader.pattern:
-        if is_float:
-            return _read_distinct(reader, column.cast("float64"))
-        return _read_text(reader, column.cast("large_string"), np.int64)
-    numbers = numbers.astype(f"{numbers.dtype.kind}8", copy=False)
+def _read_numbers(reader: TimeReader, numbers: NDArray[Any], missing: Mask | None) -> Times:
+    kind = numbers.dtype.kind
+    is_float, numbers = kind == "f", numbers.astype(kind + "8", copy=False)
+    low, high = reader.plain_integers
+    if kind == "i" and high and missing is None and _within(numbers, low + 1, high - 1):
+        return Times(numbers * reader.scale)
     limit = 2**64 if reader.time_format else AMBIGUOUS_FROM
     if is_float:
         missing = _either(missing, np.isnan(numbers))

@@ -13,6 +13,14 @@ from numpy.typing import NDArray
 
 from streamcm.counting import time_text
 from streamcm.counting.durations import DAY, SECOND
+from streamcm.counting.time_pieces import (
+    CLOCKS,
+    DIGITS_TO_ZERO,
+    ISO_SHAPES,
+    LONG,
+    THOUSANDTHS,
+    Pieces,
+)
 from streamcm.counting.time_text import AMBIGUOUS_FROM, NANOSECONDS, TimeSettingError
 from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, Micros, change_near, zone_name
 from streamcm.errors import InputError, shown
@@ -23,15 +31,6 @@ Mask = NDArray[np.bool_]
 
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _from_iso = datetime.fromisoformat
-# `fromisoformat` is quick but overlooks stray characters, so it gets only text of these shapes.
-# Each says whether it ends in an offset's minutes, which that function does not check either.
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_ISO_SHAPES = {b"0000-00-00": False} | {
-    f"0000-00-00{mark}00:00{seconds}{zone}".encode(): len(zone) > 3
-    for mark in "T "
-    for seconds in ("", ":00", *(":00." + "0" * digits for digits in range(1, 10)))
-    for zone in ("", "Z", "+00", "-00", "+0000", "-0000", "+00:00", "-00:00", " +0000", " -0000")
-}
 
 
 class Times(NamedTuple):
@@ -66,31 +65,42 @@ class TimeReader:
             time_text.check_pattern(time_format)
         self.pattern = None if is_unit else time_format
         self.unit = time_format if time_format and is_unit else "s"
-        # Numbers from 1e8 up to these are plainly epoch times, and need no further check.
-        self._scale = NANOSECONDS[self.unit] // 1000
+        self.scale = NANOSECONDS[self.unit] // 1000  # microseconds in a unit
+        # Numbers between these are plainly epoch times, and need no further check.
+        high = AMBIGUOUS_FROM * SECOND // self.scale if self.scale and not self.pattern else 0
+        self.plain_integers = 100_000_000, high
         self._float_high = 2.0**32 if time_format in (None, "s") else 0.0
-        self._high = (
-            AMBIGUOUS_FROM * SECOND // self._scale if self._scale and not self.pattern else 0
-        )
+        self._pieces = Pieces(is_utc=self.zone == "UTC")
 
     def one(self, value: Any) -> int | None:
         """One time, or None if it is missing. A bad value raises `InputError`."""
         kind = type(value)
         if kind is int:
-            if 100_000_000 < value < self._high:
-                return value * self._scale  # type: ignore[no-any-return]
+            low, high = self.plain_integers
+            if low < value < high:
+                return value * self.scale  # type: ignore[no-any-return]
             return self._number(value)
         if kind is datetime:
             moment = value
         elif kind is str:
+            if (pieces := self._pieces).are_likely:
+                try:
+                    micros = pieces.hours[value[:13]] + CLOCKS[value[13:19]]
+                    if len(value) < LONG:
+                        return micros + pieces.endings[value[19:]]
+                    return micros + THOUSANDTHS[value[19:23]] + pieces.long_endings[value[23:]]
+                except KeyError:
+                    pieces.are_likely = False
             try:
-                has_offset = _ISO_SHAPES.get(value.encode().translate(_DIGITS_TO_ZERO))
+                has_offset = ISO_SHAPES.get(shape := value.encode().translate(DIGITS_TO_ZERO))
                 is_iso = has_offset is not None and not (has_offset and value[-2] > "5")
                 moment = _from_iso(value) if is_iso and not self.pattern else None
             except ValueError:
                 moment = None
             if moment is None:
                 return self._text(value)
+            if shape in pieces.shapes:
+                pieces.learn(value, moment)
         elif kind is float:
             if 1e8 < value < self._float_high:  # `epoch`, where floats still tell microseconds.
                 nearest: int = floor(value * 1e6 + 0.5)
@@ -100,7 +110,7 @@ class TimeReader:
             return self._other(value)
         if moment.tzinfo is None:
             since = moment - _NAIVE_EPOCH
-            micros: int = (since.days * 86_400 + since.seconds) * SECOND + since.microseconds
+            micros = (since.days * 86_400 + since.seconds) * SECOND + since.microseconds
             return micros if self.zone == "UTC" else self._place(micros, value)
         try:
             since = moment - EPOCH
@@ -115,9 +125,9 @@ class TimeReader:
         A timestamp[us] column in UTC or with a zone is passed through unread, so it may hold
         values outside `EARLIEST` to `LATEST`, unless `check_range` asks to mark them.
         """
-        from streamcm.counting import time_columns
+        from streamcm.counting.time_columns import read
 
-        return time_columns.read(self, column, check_range)
+        return read(self, column, check_range)
 
     def epoch(self, number: float | Decimal) -> int | None:
         """A count of `unit` since the epoch, floored to microseconds."""
@@ -136,14 +146,14 @@ class TimeReader:
         if not isinstance(number, float):
             top, bottom = number.as_integer_ratio()
             return in_range(top * NANOSECONDS[self.unit] // (bottom * 1000), number)
-        if not self._scale:
+        if not self.scale:
             return in_range(floor(number) // 1000, number)
         whole = floor(number)
-        part = (number - whole) * self._scale
+        part = (number - whole) * self.scale
         nearest = round(part)
-        micros = whole * self._scale + nearest
+        micros = whole * self.scale + nearest
         # The float 0.3 lies just under 0.3, yet means it: round up only in such a case.
-        return in_range(micros - (nearest > part and float(micros) / self._scale > number), number)
+        return in_range(micros - (nearest > part and float(micros) / self.scale > number), number)
 
     def ticks(self, count: int, unit: str, is_utc: bool) -> int:
         """A typed timestamp or date, stored as a count of `unit` since the epoch."""

@@ -137,6 +137,37 @@ def test_columns_agree_with_single_values_on_damaged_text(settings):
     assert 2000 < results.count("bad") < 18_000
 
 
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_a_time_means_the_same_whatever_was_read_before_it(zone):
+    hours = ["2021-06-01T15", "2024-10-27 02", "1969-12-31T23", "0001-01-01T00", "9999-12-31T23"]
+    texts = [
+        hour + clock + fraction + ending
+        for hour in hours
+        for clock in (":00:00", ":59:07")
+        for fraction in ("", ".5", ".120", ".000456", ".987654321")
+        for ending in ("", "Z", "+02", "-0130", "+05:45", " +0200")
+    ]
+    reader = TimeReader(zone)
+
+    def reading(reader, text):
+        try:
+            return reader.one(text)
+        except InputError as error:
+            return str(error)
+
+    for text in [*texts, *texts, *mutations(texts, 5000)]:
+        reader.one("2021-06-01T15:00:00Z")
+        assert reading(reader, text) == reading(TimeReader(zone), text)
+
+
+@pytest.mark.parametrize("places", ["seconds", "milliseconds", "microseconds"])
+def test_a_long_run_of_iso_times_matches_datetime(places):
+    reader, zone = TimeReader(), timezone(timedelta(hours=-3.5))
+    moments = [*random_moments(20_000, 2021, 2022), *random_moments(20_000)]
+    texts = [moment.replace(tzinfo=zone).isoformat(timespec=places) for moment in moments]
+    assert list(map(reader.one, texts)) == list(map(micros_of, texts))
+
+
 def test_long_columns_in_each_usual_spelling_match_strptime():
     moments = [moment.replace(tzinfo=timezone(-timedelta(hours=3))) for moment in random_moments(9)]
     for pattern in USUAL_PATTERNS:
