@@ -6,6 +6,7 @@ import sys
 import time
 from collections import defaultdict
 from datetime import UTC, datetime
+from functools import partial, reduce
 from operator import itemgetter
 
 import numpy as np
@@ -22,10 +23,12 @@ EVENTS = 100_000
 def some_events(form="plain"):
     """A day of events whose times are seconds, unless they are ISO text."""
     table = events(7 * EVENTS)[:EVENTS]
-    seconds = (table["ts"].cast("int64").to_numpy() // 10**6).tolist()
     rows = table.drop_columns("ts").to_pylist()
-    for row, ts in zip(rows, seconds, strict=True):
-        row["ts"] = datetime.fromtimestamp(ts, UTC).isoformat() if form == "ISO times" else ts
+    for row, micros in zip(rows, table["ts"].cast("int64").to_pylist(), strict=True):
+        row["ts"] = ts = micros // 10**6
+        if form.startswith("ISO times"):
+            instant = ts if form == "ISO times" else micros / 1e6
+            row["ts"] = datetime.fromtimestamp(instant, UTC).isoformat()
         row["w"], row["payload"] = 1.0 + ts % 3, {"label": row["label"]}
     return rows
 
@@ -64,6 +67,7 @@ def accuracies(feed, items, **settings):
         ("weights", {"weight": "w"}, None),
         ("nested fields", {"true": "payload.label"}, None),
         ("ISO times", {}, None),
+        ("ISO times to the microsecond", {}, None),
     ],
 )
 def test_single_events(compare, form, settings, target):
@@ -133,6 +137,46 @@ def test_reads_of_a_full_week(figure):
     for name, read in reads.items():
         seconds = least_seconds(lambda read=read: (monitor.update_many(table[-100:]), read()))
         figure(f"168 windows x 50 slices: 100 rows, then {name}", seconds * 1e3, "ms")
+
+
+def minutes(first, count, unpredicted=False):
+    """Ten events in each of so many minutes."""
+    rows = np.arange(10 * first, 10 * (first + count))
+    guesses = np.where(rows % 50, rows % 3, np.nan) if unpredicted else rows % 3
+    return {"t": rows % 2, "p": guesses, "ts": 1_700_000_040 + 6 * rows, "c": rows % 5}
+
+
+def by_minute(batches):
+    monitor = Monitor(true="t", pred="p", time="ts", window="1m", by="c")
+    for batch in batches:
+        monitor.update_many(batch)
+    return monitor
+
+
+@pytest.mark.parametrize("how", ["in order", "newest first", "with rows left out"])
+def test_ten_times_the_windows(figure, how):
+    def seconds(windows):
+        batches = [minutes(first, 5, "left out" in how) for first in range(0, windows, 5)]
+        batches = batches[::-1] if how == "newest first" else batches
+        assert len(by_minute(batches).results("accuracy", by=[])) == windows
+        return least_seconds(lambda: by_minute(batches).results("accuracy"), rounds=2)
+
+    row = f"100,000 windows against 10,000, five a batch, {how}"
+    figure(row, seconds(100_000) / seconds(10_000), "x", at_most=13)
+
+
+def test_ten_times_the_partials(figure):
+    parts = [by_minute([minutes(first, 50)]) for first in range(0, 100_000, 50)]
+
+    def summed(count):
+        assert sum(parts[:count]).snapshot().n == 500 * count
+
+    def merged():
+        assert reduce(Monitor.merge, parts, by_minute([])).snapshot().n == 500 * len(parts)
+
+    many, few = (least_seconds(partial(summed, count)) for count in (2000, 200))
+    figure("sum() of 2,000 monitors against 200, time", many / few, "x", at_most=13)
+    figure("sum() of 2,000 monitors against merge(), time", many / least_seconds(merged), "x")
 
 
 STREAM = """

@@ -23,7 +23,6 @@ from streamcm.counting.time_days import (
     days_or_seconds,
 )
 from streamcm.counting.timestamps import Times
-from streamcm.counting.vocabulary import Vocabulary
 from streamcm.errors import InputError
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.activity import Activity
@@ -74,6 +73,7 @@ class MonitorCounts:
         self.panes = Panes(settings.window)
         self.slices = Slices(settings.by, settings.max_slices, settings.bad_rows == "skip")
         self.outcomes = outcomes_for(settings)
+        self._vocabularies = [*self.slices.vocabularies, *self.outcomes.vocabularies]
         self.cells = Cells(1, 1, 1, 1)
         self.left_out: Counter[str] = Counter()
         self.events = 0  # in the cells, unlabelled ones included
@@ -97,14 +97,16 @@ class MonitorCounts:
             self.slices.encode(rows)
             self.outcomes.encode(rows)
             self.encode_weights(rows)
-            left_out, entries = rows.left_out(), self.outcomes.cells_of(rows)
-            if left_out.total() and self._lengths() != lengths:
+            left_out = None if rows.all_count else rows.left_out()
+            entries = self.outcomes.cells_of(rows)
+            counted = size - left_out.total() if left_out else size
+            if counted < size and self._lengths() != lengths:
                 entries = self._without_unused_values(entries.counted(), lengths)
-        self.add_entries(entries, size - left_out.total())
+        self.add_entries(entries, counted)
         if left_out:
             self.left_out.update(left_out)
         for sign in signs:
-            self.day_signs[sign] += size - left_out.total()
+            self.day_signs[sign] += counted
 
     def check_not_day_numbers(self) -> None:
         if self.day_signs[LOOK_LIKE_DAYS] and self.day_signs[MAY_BE_DAYS] == self.events:
@@ -200,14 +202,12 @@ class MonitorCounts:
         if self._activity is not None:
             self._activity.fold(panes.adopt(starts), len(panes))
 
-    def _vocabularies(self) -> list[Vocabulary]:
-        return [self.panes.vocabulary, *self.slices.vocabularies, *self.outcomes.vocabularies]
-
     def _lengths(self) -> list[int]:
-        return [len(vocabulary.values) for vocabulary in self._vocabularies()]
+        return [len(each.values) for each in (self.panes.vocabulary, *self._vocabularies)]
 
     def _truncate(self, lengths: list[int]) -> None:
-        for vocabulary, length in zip(self._vocabularies(), lengths, strict=True):
+        vocabularies = self.panes.vocabulary, *self._vocabularies
+        for vocabulary, length in zip(vocabularies, lengths, strict=True):
             vocabulary.truncate(length)
         for axis in (self.panes, self.slices, self.outcomes):
             axis.forget()

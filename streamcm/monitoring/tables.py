@@ -12,6 +12,7 @@ from streamcm.errors import InputError, RowError, shown
 from streamcm.monitoring.rows import place_of
 
 ABSENT: Any = object()
+_NO_RECORD: Mapping[str, Any] = {}
 
 
 def field(event: Any, name: str) -> Any:
@@ -30,28 +31,18 @@ def quick_getter(names: Sequence[str]) -> Callable[[Any], Any]:
     """Like `itemgetter`, for paths too. It may fail on an event that is not plainly complete."""
     if not any("." in name for name in names):
         return itemgetter(*names) if names else type
-    if len(names) > 1:
-        getters = [quick_getter([name]) for name in names]
-        return lambda event: tuple([get(event) for get in getters])
-    (name,) = names
+    if len(names) == 1:
+        return path_getter(names[0])
+    getters = [quick_getter([name]) for name in names]
+    return lambda event: tuple([get(event) for get in getters])
+
+
+def path_getter(name: str) -> Callable[[Any], Any]:
+    """A dotted path's value, or None if it is absent. It may fail where a record is no mapping."""
     head, rest = name.split(".", 1)
     if "." in rest:
-        return lambda event: field(event, name)
-    return lambda event: event[name] if name in event else event[head][rest]
-
-
-def optional_getter(name: str) -> Callable[[Any], Any]:
-    """As `quick_getter`, for a value that many events lack. It is None there."""
-    get = quick_getter([name])
-
-    def get_or_none(event: Any) -> Any:
-        try:
-            value = get(event)
-        except KeyError:
-            return None
-        return None if value is ABSENT else value
-
-    return get_or_none
+        return lambda event: None if (value := field(event, name)) is ABSENT else value
+    return lambda event: event[name] if name in event else event.get(head, _NO_RECORD).get(rest)
 
 
 def event_values(event: Any, names: Iterable[str], required: Collection[str]) -> dict[str, Any]:
@@ -68,8 +59,11 @@ def event_values(event: Any, names: Iterable[str], required: Collection[str]) ->
 
 def batch_columns(batch: Any, names: Iterable[str], required: Collection[str]) -> dict[str, Column]:
     """In a list of events an absent key is a missing value, unless all lack a `required` one."""
+    if type(batch) is list:
+        return _event_columns(batch, names, required)
     library = type(batch).__module__.partition(".")[0]
-    is_table = hasattr(batch, "columns") and library in ("pandas", "polars", "pyarrow")
+    # Asking a table itself for its columns would make them all.
+    is_table = library in ("pandas", "polars", "pyarrow") and hasattr(type(batch), "columns")
     if not is_table and hasattr(batch, "__arrow_c_stream__"):
         import pyarrow as pa
 
@@ -77,7 +71,7 @@ def batch_columns(batch: Any, names: Iterable[str], required: Collection[str]) -
     if is_table and library == "polars":
         return {name: _polars_column(batch, name) for name in names}
     if is_table or isinstance(batch, Mapping):
-        known = _names(batch)
+        known = batch.schema.names if is_table and library == "pyarrow" else _names(batch)
         return {
             name: as_column(batch[name], place_of(name))
             if known.count(name) == 1
@@ -88,7 +82,12 @@ def batch_columns(batch: Any, names: Iterable[str], required: Collection[str]) -
         raise InputError(
             f"a batch is a table, a dict of columns or a list of events, not {shown(batch)}"
         )
-    events = batch if isinstance(batch, list | tuple) else list(batch)
+    return _event_columns(list(batch), names, required)
+
+
+def _event_columns(
+    events: list[Any], names: Iterable[str], required: Collection[str]
+) -> dict[str, Column]:
     if not set(map(type, events)) <= {dict}:
         for row, event in enumerate(events):
             if not hasattr(event, "keys"):
@@ -98,9 +97,11 @@ def batch_columns(batch: Any, names: Iterable[str], required: Collection[str]) -
 
 def _gathered(events: Sequence[Any], name: str, required: bool) -> list[Any]:
     try:
-        if name.count(".") < 2:
-            return list(map(quick_getter([name]), events))
-    except (LookupError, TypeError):
+        if "." not in name:
+            return [event[name] for event in events]
+        if not required:
+            return list(map(path_getter(name), events))
+    except (LookupError, TypeError, AttributeError):
         pass
     values = [field(event, name) for event in events]
     if required and events and all(value is ABSENT for value in values):

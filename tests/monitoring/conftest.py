@@ -4,14 +4,14 @@ import pytest
 
 from streamcm import Monitor
 from streamcm.counting import cells, stores
-from streamcm.monitoring import large_batches, monitor, results
+from streamcm.monitoring import feeding, large_batches, results
 
 
 @pytest.fixture
 def small_limits(monkeypatch):
     """Makes a few hundred rows take the routes of millions: threads, chunks and runs."""
-    monkeypatch.setattr(monitor, "LARGE_BATCH", 64)
-    monkeypatch.setattr(monitor, "LONGEST_TAIL", 24)
+    monkeypatch.setattr(feeding, "LARGE_BATCH", 64)
+    monkeypatch.setattr(feeding, "LONGEST_TAIL", 24)
     monkeypatch.setattr(large_batches, "CHUNK_ROWS", 16)
     monkeypatch.setattr(results, "_CELLS_AT_ONCE", 32)
     monkeypatch.setattr(cells, "_CHUNK", 32)

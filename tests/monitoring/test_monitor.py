@@ -1,7 +1,9 @@
 import math
 import sys
 import threading
+from collections import Counter
 from datetime import datetime
+from itertools import accumulate, chain, cycle
 
 import numpy as np
 import polars as pl
@@ -9,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 from streamcm import InputError, Monitor, Sliding, Tumbling, load
+from streamcm.counting import cells
 
 
 @pytest.fixture(params=["events", "list", "columns", "shards"])
@@ -36,6 +39,15 @@ def count(request):
 
 def column(table, name="n"):
     return table[name].to_pylist()
+
+
+def cells_of(monitor):
+    rows = monitor.results("tp", per_class=True).to_pylist()
+    return {(r["window_start"], r["c"], r["label"]): r["n"] for r in rows if r["n"]}
+
+
+def cells_in(events):
+    return Counter((event["ts"], event["c"], event["t"]) for event in events)
 
 
 def hours(table):
@@ -165,6 +177,21 @@ def test_nested_fields(container):
     assert monitor.tally["missing_label"] == 4
 
 
+def test_every_field_may_be_nested_or_have_a_dot_in_its_name(count):
+    values = [
+        {"t": t, "s": s, "w": w, "ts": 1_700_000_000, "c": "DE"}
+        for t, s, w in [(1, 0.9, 1.0), (1, 0.1, 2), (1, 0.8, "4"), (1, None, 1.0), (1, 0.2, 8.0)]
+    ]
+    roles = {"true": "t", "score": "s", "weight": "w", "time": "ts", "by": "c"}
+    settings = {role: f"x.{key}" for role, key in roles.items()}
+    dotted = {f"x.{key}": [each[key] for each in values] for key in roles.values()}
+    for columns in ({"x": values}, dotted | {"x": values[::-1]}):
+        monitor = count(settings | {"window": "1h", "threshold": 0.5}, **columns)
+        [row] = monitor.results("recall").to_pylist()
+        assert (row["x.c"], row["n"], row["total_weight"], row["recall"]) == ("DE", 4, 15, 1 / 3)
+        assert monitor.tally["missing_prediction"] == 1
+
+
 def test_a_wrong_column_name_lists_the_columns(hourly):
     with pytest.raises(InputError, match=r"no column 'p'.*'guess'"):
         hourly().update_many(pa.table({"t": [1], "guess": [1], "ts": [0]}))
@@ -250,6 +277,100 @@ def test_a_refused_batch_changes_nothing(hourly, event, fault, rows, small_limit
     assert list(monitor.snapshot().labels) == before[2]
     monitor.update_many(batch[::-1])
     assert monitor.snapshot(where={"c": "c3"}).n == len(batch[3::7])
+
+
+def test_a_sum_changes_no_part_and_no_part_changes_it(hourly, event):
+    rng = np.random.default_rng(0)
+    batches = [
+        [event(int(hour), f"t{t}", c=f"c{c}") for hour, t, c in rng.integers(size, size=(n, 3))]
+        for size, n in [(20, 2000), *[(25, 20)] * 12]
+    ]
+    parts = [hourly(by="c") for _ in batches]
+    for part, batch in zip(parts, batches, strict=True):
+        part.update_many(batch)
+    totals = list(accumulate(parts))[1:]
+    branch = totals[1] + parts[0]
+    for part, batch in zip(parts, batches, strict=True):
+        assert cells_of(part) == cells_in(batch)
+        part.update(event(0, "late", c="c0"))
+    assert cells_of(branch) == cells_in(chain(*batches[:3], batches[0]))
+
+    extra = event(99, "new", c="new")
+    (other := hourly(by="c")).update(extra)
+    changes = cycle([("update", extra), ("update_many", [extra]), ("merge", other)])
+    for count, total, (method, argument) in zip(range(2, 14), totals, changes, strict=False):
+        getattr(total, method)(argument)
+        assert cells_of(total) == cells_in(chain(*batches[:count], [extra]))
+        assert total.tally["received"] == sum(map(len, batches[:count])) + 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "values", "message"),
+    [
+        ({}, {"t": 1, "p": 1}, "cannot be mixed"),
+        ({}, {"c": "new"}, "max_slices"),
+        ({"window": "5m"}, {}, "1h.*5m"),
+    ],
+)
+def test_a_sum_is_refused_at_once(hourly, event, settings, values, message):
+    large, small = (hourly(by="c", max_slices=1) for _ in range(2))
+    large.update_many([event(hour, c="DE") for hour in range(2000)])
+    small.update(event(0, c="DE"))
+    (unlike := hourly(by="c", **settings)).update(event(0, **{"c": "DE"} | values))
+    total = large + small
+    with pytest.raises(InputError, match=message):
+        total + unlike
+    assert total.snapshot().n == 2001
+
+
+def test_a_sum_with_too_many_possible_cells_is_refused_at_once(hourly, event, monkeypatch):
+    monkeypatch.setattr(cells, "_KEY_BITS", 11)
+    large, small = hourly(), hourly()
+    large.update_many([event(hour) for hour in range(2048)])
+    small.update(event(-1))
+    with pytest.raises(InputError, match="possible cells"):
+        large + small
+
+
+def test_summing_copies_each_cell_a_few_times(hourly, event, monkeypatch):
+    parts, added, add = [hourly() for _ in range(100)], [], cells.Cells.add
+    for number, part in enumerate(parts):
+        part.update_many([event(200 * number + hour) for hour in range(200)])
+    monkeypatch.setattr(cells.Cells, "add", lambda self, e: (added.append(len(e)), add(self, e)))
+    assert sum(parts).tally["counted"] == 20_000
+    assert 20_000 <= sum(added) < 6 * 20_000
+
+
+@pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
+def test_thousands_of_windows_in_small_batches(hourly, kernels, order):
+    rng, monitor = np.random.default_rng(0), hourly()
+    times = 1_700_000_000 + rng.integers(9000 * 3600, size=12_000)
+    times = {"rising": np.sort(times), "falling": np.sort(times)[::-1], "shuffled": times}[order]
+    guesses = np.where(rng.random(len(times)) < 0.3, np.nan, 1)
+    for rows in np.split(np.arange(len(times)), 300):
+        monitor.update_many({"t": np.ones(40), "p": guesses[rows], "ts": times[rows]})
+        if rows[0] % 1000 == 0:
+            with pytest.raises(InputError):
+                monitor.update_many({"t": [1, 0.5], "p": [1, 1], "ts": [2e9, 2e9 + rows[0]]})
+    starts, n = np.unique(times[guesses == 1] // 3600 * 3600, return_counts=True)
+    table = monitor.results()
+    assert table["window_start"].cast("int64").to_pylist() == (starts * 10**6).tolist()
+    assert column(table) == n.tolist()
+    assert len(monitor._counts.panes) == len(starts)
+
+
+@pytest.mark.parametrize("unit", [None, "s", "ms", "us", "ns"])
+def test_times_of_mixed_types_find_their_windows(count, unit):
+    tick = {"ms": 10**3, "us": 10**6, "ns": 10**9}.get(unit, 1)
+    seconds = [1_700_002_800, 1_700_002_799, 1_700_002_800, 7200, -1, 1_700_006_400]
+    times = [each * tick for each in seconds] + ["2023-11-14T23:00:00Z", datetime(1, 1, 2), None]
+    settings = {"time": "ts", "window": "1h", "time_format": unit}
+    monitor = count(settings, t=[1] * 9, p=[1] * 9, ts=times)
+    table = monitor.results()
+    found = zip(table["window_start"].cast("int64").to_pylist(), column(table), strict=True)
+    expected = Counter(s // 3600 * 3600 * 10**6 for s in [*seconds, seconds[0], -62_135_510_400])
+    assert dict(found) == expected
+    assert monitor.tally["missing_time"] == 1
 
 
 def test_unlike_monitors_do_not_merge(hourly, event):
