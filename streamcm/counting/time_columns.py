@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamcm.counting import arrow, time_kernels
 from streamcm.counting.durations import DAY
-from streamcm.counting.time_kernels import BLANK, LEFT, ZONELESS
+from streamcm.counting.time_fields import BLANK, LEFT, ZONELESS
 from streamcm.counting.time_text import (
     AMBIGUOUS_FROM,
     NANOSECONDS,
