@@ -15,6 +15,7 @@ from streamcm.counting.numbers import HEAVIEST, as_weight
 from streamcm.monitoring.counts import Export, MonitorCounts
 from streamcm.monitoring.expiry import Expiry
 from streamcm.monitoring.large_batches import LARGE_BATCH, counted_apart
+from streamcm.monitoring.settings import MonitorKeywords, Settings
 from streamcm.monitoring.single_events import (
     LONGEST_TAIL,
     READ_TIME,
@@ -31,8 +32,11 @@ from streamcm.monitoring.tables import batch_columns, event_values
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
-class Feeding(Accumulator):
+class Feeding(MonitorKeywords, Accumulator):
     """The half of `Monitor` that writes. The other half reads `_settled()` under the lock."""
+
+    def _begin(self, settings: Settings) -> None:
+        self._start(MonitorCounts(settings))
 
     def _start(self, counts: MonitorCounts) -> None:
         settings = self.settings = counts.settings

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from streamcm.accumulators.matrix_reads import tally_of
-from streamcm.monitoring.counts import MonitorCounts
 from streamcm.monitoring.expiry import latest_pane
 from streamcm.monitoring.feeding import Feeding
 from streamcm.monitoring.outcomes import Reading
-from streamcm.monitoring.queries import OWN_WINDOW, Changes, answer
-from streamcm.monitoring.settings import MAX_SLICES, Settings
+from streamcm.monitoring.queries import Changes, Queries
 from streamcm.monitoring.view import View, time_range, unreadable
-from streamcm.monitoring.windows import Window
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from matplotlib.axes import Axes
+
+    from streamcm.monitoring.alerts.rules import Rule
+    from streamcm.monitoring.outcomes import AnySnapshot
 
 
-class Monitor(Feeding):
+class Monitor(Feeding, Queries):
     """One mergeable state that answers "how did the model do, each hour, in each country?".
 
     >>> monitor = Monitor(true="label", pred="guess", time="ts", window="1h", by="country")
@@ -40,59 +40,7 @@ class Monitor(Feeding):
     bad_rows:  "skip" tallies a row with an unreadable value, which is otherwise refused.
     """
 
-    def __init__(
-        self,
-        *,
-        true: str,
-        pred: str | None = None,
-        score: str | None = None,
-        threshold: float | None = None,
-        scale: str = "probability",
-        curves: bool = True,
-        multilabel: bool | str = False,
-        weight: str | None = None,
-        time: str | None = None,
-        window: Window | str | None = None,
-        by: str | Iterable[str] | None = None,
-        positive: Any = None,
-        labels: Iterable[Any] | None = None,
-        ignore: Any = None,
-        input_tz: str | None = None,
-        time_format: str | None = None,
-        keep: str | timedelta | None = None,
-        max_slices: int = MAX_SLICES,
-        bad_rows: str = "raise",
-    ) -> None:
-        keywords = {name: value for name, value in locals().items() if name != "self"}
-        self._start(MonitorCounts(Settings.checked(**keywords)))
-
-    def results(
-        self,
-        metrics: str | Sequence[str] | None = None,
-        *,
-        by: str | Iterable[str] | None = None,
-        window: Window | str | None = OWN_WINDOW,
-        start: Any = None,
-        end: Any = None,
-        where: Mapping[str, Any] | None = None,
-        cumulative: bool = False,
-        per_class: bool = False,
-        interval: float | None = None,
-    ) -> pa.Table:
-        """A row for each window and slice that has events, in order.
-
-        by:         the slice columns to keep; all by default, and [] rolls every slice up.
-        window:     coarser windows to cut the panes into, or None for all time together.
-        start, end: the range of time, on pane boundaries.
-        where:      `{column: value or values}`, the slices to take.
-        cumulative: each row totals everything up to its window's end.
-        per_class:  a row for each class, whose `n` is its true events.
-        interval:   a confidence level, for the columns METRIC_low, METRIC_high and sparse.
-        """
-        options = cumulative, per_class, interval
-        return answer(self, None, metrics, by, window, start, end, where, *options)
-
-    def alerts(self, rules: Any, **options: Any) -> pa.Table:
+    def alerts(self, rules: Rule | Sequence[Rule], **options: Any) -> pa.Table:
         """A row for each incident that the rules find. See `Drop` and its neighbours."""
         from streamcm.monitoring.alerts.incidents import alerts
 
@@ -104,7 +52,7 @@ class Monitor(Feeding):
 
     def snapshot(
         self, start: Any = None, end: Any = None, where: Mapping[str, Any] | None = None
-    ) -> Any:
+    ) -> AnySnapshot:
         """The immutable matrix of the events from `start` to just before `end`, in those slices."""
         with self._lock:
             counts = self._settled()
@@ -113,7 +61,7 @@ class Monitor(Feeding):
             )
         return view.snapshot(where)
 
-    def latest(self, where: Mapping[str, Any] | None = None) -> Any:
+    def latest(self, where: Mapping[str, Any] | None = None) -> AnySnapshot:
         """The snapshot of the newest window. A stray time far beyond the rest is passed over."""
         window = self.settings.window
         with self._lock:
@@ -149,17 +97,20 @@ class Monitor(Feeding):
 
     def plot(
         self, metrics: str | Sequence[str] | None = None, axes: Any = None, **query: Any
-    ) -> Any:
+    ) -> list[Axes]:
         """Draw `results(metrics, **query)` over time, a line for each slice. Returns the axes."""
         from streamcm.display.timeline import results_timeline
 
-        return results_timeline(self.results(metrics, **query), axes)
+        return list(results_timeline(self.results(metrics, **query), axes))
 
     def __repr__(self) -> str:
         settings, tally = self.settings, self.tally
         parts = {"window": settings.window, "by": list(settings.by), **tally}
         described = ", ".join(f"{name}={value!r}" for name, value in parts.items() if value != [])
         return f"<Monitor {described}>"
+
+    def _asked(self) -> tuple[Feeding, None]:
+        return self, None
 
     def _reading(self) -> Reading:
         with self._lock:

@@ -21,7 +21,12 @@ from streamcm.monitoring.settings import Settings
 from streamcm.monitoring.spellings import Named, as_spelling
 
 if TYPE_CHECKING:
+    from streamcm.accumulators.multilabel import MultilabelSnapshot
+    from streamcm.accumulators.scores import ScoreSnapshot
+    from streamcm.accumulators.snapshot import Snapshot
     from streamcm.monitoring.matrix_reading import MatrixReading
+
+    AnySnapshot = Snapshot | ScoreSnapshot | MultilabelSnapshot
 
 _MOST_FRACTIONS = 10_000
 
@@ -90,7 +95,7 @@ class Reading(ABC):
         return 1.0
 
     @abstractmethod
-    def snapshot(self, cells: Entries) -> Any:
+    def snapshot(self, cells: Entries) -> AnySnapshot:
         """`cells` are (row, column)."""
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from streamcm.metrics.intervals import normal_quantile
+from streamcm.monitoring.feeding import Feeding
 from streamcm.monitoring.settings import as_window, column_names
 from streamcm.monitoring.view import View, time_range
 from streamcm.monitoring.window_plan import WindowPlan
@@ -14,58 +16,78 @@ from streamcm.monitoring.windows import Window
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from streamcm.monitoring.monitor import Monitor
-
 OWN_WINDOW: Any = object()
 
 
-class Changes:
-    """One consumer's place in a monitor's history."""
+class Queries(ABC):
+    """What a monitor and its cursors share."""
 
-    def __init__(self, monitor: Monitor) -> None:
+    @abstractmethod
+    def _asked(self) -> tuple[Feeding, Changes | None]:
+        """The monitor to read, and any cursor to move."""
+
+    def results(
+        self,
+        metrics: str | Sequence[str] | None = None,
+        *,
+        by: str | Iterable[str] | None = None,
+        window: Window | str | None = OWN_WINDOW,
+        start: Any = None,
+        end: Any = None,
+        where: Mapping[str, Any] | None = None,
+        cumulative: bool = False,
+        per_class: bool = False,
+        interval: float | None = None,
+    ) -> pa.Table:
+        """A row for each window and slice that has events, in order.
+
+        by:         the slice columns to keep; all by default, and [] rolls every slice up.
+        window:     coarser windows to cut the panes into, or None for all time together.
+        start, end: the range of time, on pane boundaries.
+        where:      `{column: value or values}`, the slices to take.
+        cumulative: each row totals everything up to its window's end.
+        per_class:  a row for each class, whose `n` is its true events.
+        interval:   a confidence level, for the columns METRIC_low, METRIC_high and sparse.
+        """
+        from streamcm.monitoring.results import SliceGroups, results_table
+
+        monitor, cursor = self._asked()
+        z = None if interval is None else normal_quantile(interval)
+        own = monitor.settings.window
+        cut = own if window is OWN_WINDOW else as_window(window, own.tz if own else "UTC")
+        names = None if metrics is None else list(dict.fromkeys(_listed(metrics)))
+        with monitor._lock:
+            counts = monitor._settled()
+            view = View(counts, *time_range(counts, start, end, cut if cut and own else own))
+            plan = WindowPlan(view, cut, cumulative=cumulative)
+            if cursor is not None:
+                activity = counts.activity()
+                revision = activity.revision
+                if cursor.revision is not None:
+                    plan.show_only_those_with(
+                        activity.changed_at[: len(view.starts)] > cursor.revision
+                    )
+            view.freeze(counts, plan.first >= 0)
+        names = view.reading.check(names, per_class)
+        slices = monitor.settings.by if by is None else column_names(by, "by")
+        table = results_table(view, plan, SliceGroups(view, slices, where), names, per_class, z)
+        if cursor is not None:  # only now, so that a refused question loses no change
+            cursor.revision = revision
+        return table
+
+
+class Changes(Queries):
+    """One consumer's place in a monitor's history.
+
+    Its `results` has every window at first, and then those with new events since it last asked.
+    """
+
+    def __init__(self, monitor: Feeding) -> None:
         self._monitor = monitor
         self.revision: int | None = None
 
-    def results(self, metrics: str | Sequence[str] | None = None, **query: Any) -> pa.Table:
-        """As `Monitor.results`: at first every window, then those with new events since."""
-        return answer(self._monitor, self, metrics, **query)
-
-
-def answer(
-    monitor: Monitor,
-    cursor: Changes | None,
-    metrics: str | Sequence[str] | None = None,
-    by: str | Iterable[str] | None = None,
-    window: Window | str | None = OWN_WINDOW,
-    start: Any = None,
-    end: Any = None,
-    where: Mapping[str, Any] | None = None,
-    cumulative: bool = False,
-    per_class: bool = False,
-    interval: float | None = None,
-) -> pa.Table:
-    from streamcm.monitoring.results import SliceGroups, results_table
-
-    z = None if interval is None else normal_quantile(interval)
-    own = monitor.settings.window
-    cut = own if window is OWN_WINDOW else as_window(window, own.tz if own else "UTC")
-    names = None if metrics is None else list(dict.fromkeys(_listed(metrics)))
-    with monitor._lock:
-        counts = monitor._settled()
-        view = View(counts, *time_range(counts, start, end, cut if cut and own else own))
-        plan = WindowPlan(view, cut, cumulative=cumulative)
-        if cursor is not None:
-            activity = counts.activity()
-            revision = activity.revision
-            if cursor.revision is not None:
-                plan.show_only_those_with(activity.changed_at[: len(view.starts)] > cursor.revision)
-        view.freeze(counts, plan.first >= 0)
-    names = view.reading.check(names, per_class)
-    slices = monitor.settings.by if by is None else column_names(by, "by")
-    table = results_table(view, plan, SliceGroups(view, slices, where), names, per_class, z)
-    if cursor is not None:  # only now, so that a refused question loses no change
-        cursor.revision = revision
-    return table
+    def _asked(self) -> tuple[Feeding, Changes]:
+        return self._monitor, self
 
 
 def _listed(metrics: Any) -> list[Any]:

@@ -12,6 +12,7 @@ from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.grouped_scores import Histograms, by_group_and_bin
 from streamcm.accumulators.score_classes import two_classes
 from streamcm.accumulators.scores import ScoreSnapshot
+from streamcm.accumulators.snapshot import Snapshot
 from streamcm.counting.bins import Bins
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
@@ -99,7 +100,7 @@ class ScoreReading(Reading):
                     with_interval(measured.metrics, name, histograms.interval(name, z))
         return measured
 
-    def snapshot(self, cells: Entries) -> Any:
+    def snapshot(self, cells: Entries) -> Snapshot | ScoreSnapshot:
         if self._bins is None:
             return self._matrix.snapshot(cells.mapped(self._true, self._predicted))
         rules = replace(self._rules, labels=None)

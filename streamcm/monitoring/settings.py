@@ -41,77 +41,9 @@ class Settings:
     max_slices: int
     bad_rows: str
 
-    @classmethod
-    def checked(
-        cls,
-        *,
-        true: str,
-        pred: str | None = None,
-        score: str | None = None,
-        threshold: float | None = None,
-        scale: str = "probability",
-        curves: bool = True,
-        multilabel: bool | str = False,
-        weight: str | None = None,
-        time: str | None = None,
-        window: Window | str | None = None,
-        by: str | Iterable[str] | None = None,
-        positive: Any = None,
-        labels: Iterable[Any] | None = None,
-        ignore: Any = None,
-        input_tz: str | None = None,
-        time_format: str | None = None,
-        keep: str | timedelta | None = None,
-        max_slices: int = MAX_SLICES,
-        bad_rows: str = "raise",
-    ) -> Settings:
-        window = as_window(window)
-        slices = column_names(by, "by")
-        column_names([true], "true")
-        for role, name in {"pred": pred, "score": score, "weight": weight, "time": time}.items():
-            column_names([] if name is None else [name], role)
-        if (pred is None) == (score is None):
-            raise InputError(
-                "name the predictions with pred= or their scores with score=: just one"
-            )
-        if score is None and (threshold is not None or scale != "probability" or not curves):
-            raise InputError("threshold=, scale= and curves= belong to a score= column")
-        if not curves and threshold is None:
-            raise InputError("curves=False keeps only the two sides of a threshold=, so give one")
-        if not isinstance(multilabel, bool | str) or multilabel == "":
-            raise InputError(f"multilabel is True or a separator, not {shown(multilabel)}")
-        if multilabel and any(value is not None for value in (score, positive, ignore or None)):
-            raise InputError("sets of labels take no score=, positive= or ignore=")
-        if window is not None and time is None:
-            raise InputError("a window needs time=, the column that says when each event happened")
-        if window is None and keep is not None:
-            raise InputError("keep= says how long to keep windows, so it needs window=")
-        if type(max_slices) is not int or not 0 < max_slices <= 8_000_000:
-            raise InputError(f"max_slices must be from 1 to 8,000,000, not {shown(max_slices)}")
-        if bad_rows not in ("raise", "skip"):
-            raise InputError(f"bad_rows must be 'raise' or 'skip', not {shown(bad_rows)}")
-        kept = None if keep is None else microseconds(keep, "keep")
-        if window is not None and kept and kept < 0.9 * window.nominal_pane * window.span:
-            raise InputError(f"keep={shown(keep)} is shorter than one window of {window.length}")
-        return cls(
-            true=true,
-            pred=pred,
-            score=score,
-            threshold=None if score is None else _threshold(threshold, scale),
-            scale=scale,
-            curves=bool(curves),
-            multilabel=multilabel,
-            weight=weight,
-            time=time,
-            window=window,
-            by=slices,
-            rules=ClassRules.checked(positive, labels, ignore),
-            input_tz=TimeReader(input_tz, time_format).input_tz,
-            time_format=time_format,
-            keep=None if kept is None else describe(kept),
-            max_slices=max_slices,
-            bad_rows=bad_rows,
-        )
+    @staticmethod
+    def checked(**keywords: Any) -> Settings:
+        return MonitorKeywords(**keywords).settings
 
     def as_keywords(self) -> dict[str, Any]:
         """What `checked` needs to give these settings again."""
@@ -156,6 +88,85 @@ class Settings:
     def time_reader(self) -> TimeReader:
         in_other_zone = self.window is not None and self.window.tz != "UTC"
         return TimeReader(self.input_tz, self.time_format, require_zone=in_other_zone)
+
+
+class MonitorKeywords:
+    """The constructor that `Monitor` inherits. Files and stores take the same keywords."""
+
+    def __init__(
+        self,
+        *,
+        true: str,
+        pred: str | None = None,
+        score: str | None = None,
+        threshold: float | None = None,
+        scale: str = "probability",
+        curves: bool = True,
+        multilabel: bool | str = False,
+        weight: str | None = None,
+        time: str | None = None,
+        window: Window | str | None = None,
+        by: str | Iterable[str] | None = None,
+        positive: Any = None,
+        labels: Iterable[Any] | None = None,
+        ignore: Any = None,
+        input_tz: str | None = None,
+        time_format: str | None = None,
+        keep: str | timedelta | None = None,
+        max_slices: int = MAX_SLICES,
+        bad_rows: str = "raise",
+    ) -> None:
+        window = as_window(window)
+        slices = column_names(by, "by")
+        column_names([true], "true")
+        for role, name in {"pred": pred, "score": score, "weight": weight, "time": time}.items():
+            column_names([] if name is None else [name], role)
+        if (pred is None) == (score is None):
+            raise InputError(
+                "name the predictions with pred= or their scores with score=: just one"
+            )
+        if score is None and (threshold is not None or scale != "probability" or not curves):
+            raise InputError("threshold=, scale= and curves= belong to a score= column")
+        if not curves and threshold is None:
+            raise InputError("curves=False keeps only the two sides of a threshold=, so give one")
+        if not isinstance(multilabel, bool | str) or multilabel == "":
+            raise InputError(f"multilabel is True or a separator, not {shown(multilabel)}")
+        if multilabel and any(value is not None for value in (score, positive, ignore or None)):
+            raise InputError("sets of labels take no score=, positive= or ignore=")
+        if window is not None and time is None:
+            raise InputError("a window needs time=, the column that says when each event happened")
+        if window is None and keep is not None:
+            raise InputError("keep= says how long to keep windows, so it needs window=")
+        if type(max_slices) is not int or not 0 < max_slices <= 8_000_000:
+            raise InputError(f"max_slices must be from 1 to 8,000,000, not {shown(max_slices)}")
+        if bad_rows not in ("raise", "skip"):
+            raise InputError(f"bad_rows must be 'raise' or 'skip', not {shown(bad_rows)}")
+        kept = None if keep is None else microseconds(keep, "keep")
+        if window is not None and kept and kept < 0.9 * window.nominal_pane * window.span:
+            raise InputError(f"keep={shown(keep)} is shorter than one window of {window.length}")
+        settings = Settings(
+            true=true,
+            pred=pred,
+            score=score,
+            threshold=None if score is None else _threshold(threshold, scale),
+            scale=scale,
+            curves=bool(curves),
+            multilabel=multilabel,
+            weight=weight,
+            time=time,
+            window=window,
+            by=slices,
+            rules=ClassRules.checked(positive, labels, ignore),
+            input_tz=TimeReader(input_tz, time_format).input_tz,
+            time_format=time_format,
+            keep=None if kept is None else describe(kept),
+            max_slices=max_slices,
+            bad_rows=bad_rows,
+        )
+        self._begin(settings)
+
+    def _begin(self, settings: Settings) -> None:
+        self.settings = settings
 
 
 def as_window(window: Any, tz: str = "UTC") -> Window | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from streamcm.monitoring.rows import COLUMN, ROW, SLICE
 from streamcm.monitoring.slices import as_slice
 from streamcm.monitoring.spellings import any_spelled, as_spelling, comparable, resolved_slices
 from streamcm.monitoring.windows import Window, iso
+
+if TYPE_CHECKING:
+    from streamcm.monitoring.outcomes import AnySnapshot
 
 
 class View:
@@ -79,16 +82,17 @@ class View:
         for part in (self.cells if only is None else self.cells.only(only)).chunks():
             yield part.mapped(panes, slices, self.reading.rows, self.reading.columns).counted()
 
-    def snapshot(self, where: Mapping[str, Any] | None) -> Any:
+    def snapshot(self, where: Mapping[str, Any] | None) -> AnySnapshot:
         total = Cells(*self.reading.sizes)
         slices = self.chosen_slices(where).astype(np.int32) - 1
         for part in self.resolved(np.zeros(len(self.starts), np.int32), slices):
             total.add(part.at(part.codes[ROW], part.codes[COLUMN]))
         snapshot = self.reading.snapshot(total.entries())
         if self.label_status is not None:
+            counts: Any = snapshot._counts  # never those of label sets, which are not joined
             for part in self.cells.chunks():
                 waits = (self.reading.rows[part.codes[ROW]] < 0) & (slices[part.codes[SLICE]] == 0)
-                snapshot._counts.left_out["unlabelled"] += int(part.events[waits].sum())
+                counts.left_out["unlabelled"] += int(part.events[waits].sum())
         return snapshot
 
 
