@@ -23,6 +23,7 @@ from streamcm.monitoring.alerts.history import Comparable, History
 from streamcm.monitoring.alerts.measuring import Observed
 from streamcm.monitoring.alerts.readiness import closed_before, labels_have_come
 from streamcm.monitoring.alerts.rules import USUAL_BASELINE
+from streamcm.monitoring.alerts.shared_swings import without_shared_swings
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.panes import TIMELESS
 from streamcm.monitoring.windows import Tumbling
@@ -153,6 +154,8 @@ class Watch:
         if taught is None:
             size = np.minimum(judged.trials, reference.trials)
             reference = reference._replace(size=size, windows=np.ones(len(rows)))
+        else:
+            judged = without_shared_swings(judged, reference, variation, *taught)
         budgets = self.budgets[rows] * portion[judged.series]
         for found in episodes(judged, reference, variation, budgets, least[judged.series]):
             span, last = rows[found.first : found.fired + 1], rows[found.fired]
