@@ -57,7 +57,6 @@ class TimeReader:
     ) -> None:
         self.input_tz = None if input_tz is None else zone_name(input_tz, "input_tz")
         self.time_format = time_format
-        self.require_zone = require_zone
         # The zone of zoneless times, or None if they are refused.
         self.zone = self.input_tz or (None if require_zone else "UTC")
         is_unit = isinstance(time_format, str) and time_format in NANOSECONDS

@@ -94,8 +94,8 @@ class Feeding(MonitorKeywords, Accumulator):
         If the batch is refused, none of it counts.
         """
         columns = batch_columns(batch, self.settings.columns, self._required())
-        if (rows := check_lengths(columns)) >= LARGE_BATCH:
-            self._absorb_counts(counted_apart(self.settings, columns, rows))
+        if len(columns[self.settings.true]) >= LARGE_BATCH:
+            self._absorb_counts(counted_apart(self.settings, columns, check_lengths(columns)))
             return
         with self._lock:
             self._summed().add(columns)
