@@ -64,9 +64,9 @@ def accuracies(feed, items, **settings):
     ("form", "settings", "target"),
     [
         ("plain", {}, 1),
-        ("weights", {"weight": "w"}, None),
-        ("nested fields", {"true": "payload.label"}, None),
-        ("ISO times", {}, None),
+        ("weights", {"weight": "w"}, 1),
+        ("nested fields", {"true": "payload.label"}, 1),
+        ("ISO times", {}, 1),
         ("ISO times to the microsecond", {}, None),
     ],
 )

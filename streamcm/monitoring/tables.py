@@ -60,7 +60,7 @@ def event_values(event: Any, names: Iterable[str], required: Collection[str]) ->
 def batch_columns(batch: Any, names: Iterable[str], required: Collection[str]) -> dict[str, Column]:
     """In a list of events an absent key is a missing value, unless all lack a `required` one."""
     if type(batch) is list:
-        return _event_columns(batch, names, required)
+        return {name: _gathered(batch, name, name in required) for name in names}
     library = type(batch).__module__.partition(".")[0]
     # Asking a table itself for its columns would make them all.
     is_table = library in ("pandas", "polars", "pyarrow") and hasattr(type(batch), "columns")
@@ -82,27 +82,21 @@ def batch_columns(batch: Any, names: Iterable[str], required: Collection[str]) -
         raise InputError(
             f"a batch is a table, a dict of columns or a list of events, not {shown(batch)}"
         )
-    return _event_columns(list(batch), names, required)
-
-
-def _event_columns(
-    events: list[Any], names: Iterable[str], required: Collection[str]
-) -> dict[str, Column]:
-    if not set(map(type, events)) <= {dict}:
-        for row, event in enumerate(events):
-            if not hasattr(event, "keys"):
-                raise RowError(f"{shown(event)} is not a mapping", row, "the event")
-    return {name: _gathered(events, name, name in required) for name in names}
+    return batch_columns(list(batch), names, required)
 
 
 def _gathered(events: Sequence[Any], name: str, required: bool) -> list[Any]:
     try:
         if "." not in name:
             return [event[name] for event in events]
-        if not required:
+        if name.count(".") == 1 and not required:
             return list(map(path_getter(name), events))
     except (LookupError, TypeError, AttributeError):
         pass
+    if not set(map(type, events)) <= {dict}:
+        for row, event in enumerate(events):
+            if not hasattr(event, "keys"):
+                raise RowError(f"{shown(event)} is not a mapping", row, "the event")
     values = [field(event, name) for event in events]
     if required and events and all(value is ABSENT for value in values):
         raise _no_column(name, dict.fromkeys(key for event in events[:100] for key in event))

@@ -192,6 +192,17 @@ def test_every_field_may_be_nested_or_have_a_dot_in_its_name(count):
         assert monitor.tally["missing_prediction"] == 1
 
 
+@pytest.mark.parametrize("true", ["t", "x.t", "x.y.t"])
+@pytest.mark.parametrize("stray", [None, "text", ["t"], 7])
+def test_a_batch_names_an_event_that_is_no_mapping(true, stray):
+    (monitor := Monitor(true=true, pred=true)).update_many([{true: 1}])
+    with pytest.raises(InputError, match="is not a mapping"):
+        monitor.update_many([{true: 1}, stray])
+    with pytest.raises(InputError, match="is a mapping"):
+        monitor.update(stray)
+    assert monitor.tally["received"] == 1
+
+
 def test_a_wrong_column_name_lists_the_columns(hourly):
     with pytest.raises(InputError, match=r"no column 'p'.*'guess'"):
         hourly().update_many(pa.table({"t": [1], "guess": [1], "ts": [0]}))
