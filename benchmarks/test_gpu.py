@@ -17,7 +17,7 @@ def test_batches_on_a_gpu(compare, size, classes):
     torch.manual_seed(0)
     true, guess = torch.randint(classes, (2, size), device="cuda")
     predicted = torch.where(torch.rand(size, device="cuda") < 0.8, true, guess)
-    batches = 200 if size < 1_000_000 else 50
+    batches = 200
 
     def ours():
         cm = ConfusionMatrix()

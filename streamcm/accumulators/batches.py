@@ -11,13 +11,14 @@ from streamcm.accumulators.decaying_pairs import DecayingPairs
 from streamcm.accumulators.ledgers import DecayLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.counting.columns import Column, as_column
+from streamcm.counting.device_pairs import CountedPairs, DevicePairs, device_columns
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries, weight_sums
 from streamcm.counting.integer_pairs import COUNTABLE, WEIGHABLE, IntegerPairs, span_of
 from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import as_label
 from streamcm.counting.numbers import weights_of
-from streamcm.counting.tensors import counted_on_device, flattened, is_tensor
+from streamcm.counting.tensors import flattened, is_tensor
 from streamcm.counting.vocabulary import IGNORED, MISSING, MOST_CLASSES
 from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
@@ -38,7 +39,12 @@ class Batches:
         self._encoders = Encoder(self.true_code) if counts.ignored else encoder, encoder
         # Any pair that fits these counters is acceptable, so it needs no other check.
         self.pairs: IntegerPairs | None = None
+        self._on_device: DevicePairs | None = None
         self._integers_seen = 0
+
+    @property
+    def are_waiting(self) -> bool:
+        return self.pairs is not None or self._on_device is not None
 
     def true_code(self, value: Any) -> int:
         code = self.predicted_code(value)
@@ -107,6 +113,8 @@ class Batches:
         """The metric without sorting the pairs into their classes, or None if that is needed."""
         counts, pairs = self._counts, self.pairs
         ledger = counts.ledger
+        if self._on_device:
+            return None
         is_plain = ledger.window is None and not ledger.cells.weighted
         if is_plain and question.metric.name == "accuracy" and label is None:
             if pairs is None and ledger.n:
@@ -119,6 +127,7 @@ class Batches:
 
     def settle(self) -> None:
         """Sort the pairs that were counted by value into their classes."""
+        self._fetch_from_device()
         pairs, counts = self.pairs, self._counts
         self.pairs = None
         if pairs is not None and pairs.weighted is not None:
@@ -151,14 +160,36 @@ class Batches:
 
     def _add_on_device(self, y_true: Any, y_pred: Any) -> bool:
         # A window needs the order of the events, which counting them loses.
-        pairs = counted_on_device(y_true, y_pred) if self._counts.ledger.window is None else None
-        if pairs is None:
+        columns = device_columns(y_true, y_pred) if self._counts.ledger.window is None else None
+        if columns is None:
             return False
+        return bool(self._on_device and self._on_device.add(*columns)) or self._widen_on_device(
+            *columns
+        )
+
+    @uninterrupted
+    def _widen_on_device(self, true: Any, predicted: Any) -> bool:
+        pairs = DevicePairs.around(true, predicted, self._on_device)
+        if not (pairs and pairs.add(true, predicted)):
+            return False
+        if pairs.is_dense and self._takes_integers() and self._allows_all(pairs.span):
+            self._fetch_from_device()
+            self._counts.classes.code(pairs.span[0])  # from now on, text is refused
+            self._on_device = pairs
+            return True
         try:
-            self._add_any(pairs.true, pairs.predicted, {}, None, pairs.counts)
+            self._add_counted(pairs.fetch())
         except RowError:
             return False  # the host finds the position
         return True
+
+    def _fetch_from_device(self) -> None:
+        if self._on_device:
+            self._add_counted(self._on_device.fetch())
+            self._on_device = None
+
+    def _add_counted(self, pairs: CountedPairs) -> None:
+        self._add_any(pairs.true, pairs.predicted, {}, None, pairs.counts)
 
     def _add_integers(self, true: Column, predicted: Column, weights: Array | None) -> bool:
         for column in true, predicted:
@@ -183,15 +214,15 @@ class Batches:
         if not isinstance(ledger, DecayLedger) or counts.ignored or not self._takes_integers():
             return False
         pairs = DecayingPairs.for_batch(ledger.clock, true, predicted)
-        if not (pairs and self._allows_all(pairs) and pairs.add(true, predicted, weights)):
+        if not (pairs and self._allows_all(pairs.span) and pairs.add(true, predicted, weights)):
             return False
         counts.classes.code(pairs.low)  # from now on, text is refused
         self.pairs = pairs
         return True
 
-    def _allows_all(self, pairs: IntegerPairs) -> bool:
+    def _allows_all(self, span: tuple[int, int]) -> bool:
         rules = self._counts.rules
-        return rules.labels is None or all(map(rules.allows, range(pairs.low, pairs.span[1] + 1)))
+        return rules.labels is None or all(map(rules.allows, range(span[0], span[1] + 1)))
 
     @uninterrupted
     def _add_to_wider_pairs(self, true: Array, predicted: Array, weights: Array | None) -> bool:
@@ -206,7 +237,7 @@ class Batches:
             pairs = IntegerPairs.around(spans, self._integers_seen)
             if pairs is None:
                 return False
-            checked = self._allows_all(pairs)
+            checked = self._allows_all(pairs.span)
             if weights is not None and not checked:
                 return False
             if not pairs.add(true, predicted, weights):

@@ -113,7 +113,7 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
 
     def _locked_answer(self, question: Question, label: Any, keys: tuple[Any, ...]) -> Any:
         watched = self._followers or 0 < len(self._tail) <= _SHORT_TAIL
-        if watched and self._by_value is None and self._batches.pairs is None:
+        if watched and self._by_value is None and not self._batches.are_waiting:
             follower = new_follower(self._counts, self._tail, question, label)
             if follower is not None and can_be_a_key(label):
                 try:

@@ -198,7 +198,7 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
             ask(name)
         except InputError as error:
             raise InputError(f"{error}. Scores also have {', '.join(SCORE_METRICS)}") from None
-        return self._matrix(name).metric(name, label, average, beta, zero_division)
+        return self._matrix(name).metric(name, label, average, beta, zero_division)  # type: ignore[arg-type]
 
     def report(self, digits: int = 4) -> str:
         """The score metrics, the effect of some thresholds, and what was left out."""

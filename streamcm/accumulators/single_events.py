@@ -119,7 +119,7 @@ class SingleEvents(MatrixReads):
     def n(self) -> int:
         """The number of events."""
         with self._lock:
-            if self._counters or self._batches.pairs:
+            if self._counters or self._batches.are_waiting:
                 self._settled()
             ledger = self._counts.ledger
             events = ledger.n + len(self._tail)
@@ -209,7 +209,7 @@ class SingleEvents(MatrixReads):
         return true << CLASS_BITS | predicted
 
     def _known_event(self, y_true: Any, y_pred: Any) -> int:
-        if self._batches.pairs:
+        if self._batches.are_waiting:
             self._settled()  # their classes have no codes yet
         counts, known = self._counts, len(self._counts.classes)
         try:
@@ -223,7 +223,7 @@ class SingleEvents(MatrixReads):
             self._batches.forget_classes_after(known)
 
     def _settled(self) -> MatrixCounts:
-        if self._tail or self._counters or self._batches.pairs:
+        if self._tail or self._counters or self._batches.are_waiting:
             self._count_what_waits()
         return self._counts
 
@@ -238,7 +238,7 @@ class SingleEvents(MatrixReads):
         if counters:
             counters.close()
             tail = counters.rest_of(tail)
-        if self._batches.pairs:
+        if self._batches.are_waiting:
             self._batches.settle()
         if tail:
             ledger = self._counts.ledger

@@ -42,6 +42,20 @@ def test_labels(values, dtype, rows, settings):
     assert (ours.to_arrow(), ours.tally) == (plain.to_arrow(), plain.tally)
 
 
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("classes", [2, 37, 2048])
+def test_batches_add_up_on_any_stream_and_in_any_mode(classes, deterministic, request):
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(deterministic)
+    ours, plain, random = ConfusionMatrix(), ConfusionMatrix(), np.random.default_rng(0)
+    for low, infers in (1, True), (1, False), (0, True), (0, False):
+        columns = random.integers(low, classes, (2, 5_000_000)) - 5
+        with torch.cuda.stream(torch.cuda.Stream()), torch.inference_mode(infers):
+            ours.update_many(*torch.tensor(columns, device="cuda"))
+        plain.update_many(*columns)
+    np.testing.assert_array_equal(ours.to_numpy(), plain.to_numpy())
+
+
 @pytest.mark.parametrize("bad", [0.5, np.nan, np.inf, 3])
 def test_a_bad_value_in_a_mask_is_refused_at_its_position(bad):
     true, predicted = torch.zeros((2, 4, 256, 256), device="cuda")

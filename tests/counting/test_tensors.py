@@ -9,7 +9,7 @@ from streamcm import (
     MultilabelMatrix,
     ScoreHistogram,
 )
-from streamcm.counting import tensors
+from streamcm.counting import device_pairs
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
@@ -24,7 +24,7 @@ def copied(request, monkeypatch):
         return numpy(tensor, **options)
 
     monkeypatch.setattr(torch.Tensor, "numpy", recorded)
-    monkeypatch.setattr(tensors, "_is_off_host", lambda tensor: request.param == "device")
+    monkeypatch.setattr(device_pairs, "_is_off_host", lambda tensor: request.param == "device")
     return sizes
 
 
@@ -53,6 +53,22 @@ def test_only_the_filled_cells_leave_the_device(copied, values):
     expected = counted(true.ravel(), predicted.ravel(), ignore=-100)
     assert counted(torch.tensor(true), torch.tensor(predicted), ignore=-100) == expected
     assert max(copied) == 9
+
+
+@pytest.mark.parametrize("copied", ["device"], indirect=True)
+def test_counts_stay_on_the_device_until_they_are_read(copied):
+    cm, batches = ConfusionMatrix(), [masks((1, 2)), masks((2, 1)), masks((-1, 1, 3))]
+    cm.update(1, 1)
+    assert cm.accuracy() == 1
+    for batch in batches[:2]:
+        cm.update_many(*torch.tensor(batch))
+    assert not copied
+    with pytest.raises(InputError, match="text"):
+        cm.update("a", "a")
+    cm.update_many(*torch.tensor(batches[2]))
+    true, predicted = (np.append(side, 1) for side in np.concatenate(batches, axis=1))
+    assert cm.accuracy() == (true == predicted).mean()
+    assert (cm.labels, cm.to_numpy().tolist(), cm.tally) == counted(true, predicted)
 
 
 @pytest.mark.parametrize(
