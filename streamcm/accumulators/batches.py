@@ -1,4 +1,4 @@
-"""How a batch of labels gets into the counts of a confusion matrix."""
+"""The quickest way that a batch of labels has into the counts of a confusion matrix."""
 
 from __future__ import annotations
 
@@ -8,35 +8,29 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.decaying_pairs import DecayingPairs
+from streamcm.accumulators.encoded_batches import EncodedBatches
 from streamcm.accumulators.ledgers import DecayLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.counting.columns import Column, as_column
 from streamcm.counting.device_pairs import CountedPairs, DevicePairs, device_columns
-from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries, weight_sums
 from streamcm.counting.integer_pairs import COUNTABLE, WEIGHABLE, IntegerPairs, span_of
 from streamcm.counting.interrupts import uninterrupted
-from streamcm.counting.labels import as_label
 from streamcm.counting.numbers import weights_of
 from streamcm.counting.tensors import flattened, is_tensor
-from streamcm.counting.vocabulary import IGNORED, MISSING, MOST_CLASSES
-from streamcm.errors import InputError, RowError
+from streamcm.counting.vocabulary import MOST_CLASSES
+from streamcm.errors import RowError
 from streamcm.metrics.margins import Array
 from streamcm.metrics.question import Question
 
-MISSING_HINT = "a missing value is never a class; missing='skip' leaves such events out"
 _SHORT = 128  # rows
-_PLAIN = (int, str, np.int64)  # these equal the classes that they stand for
 
 
-class Batches:
-    """Not thread-safe: its owner holds the lock."""
+class Batches(EncodedBatches):
+    """Small integers are counted by value, and sorted into their classes when they are read."""
 
     def __init__(self, counts: MatrixCounts) -> None:
-        self._counts = counts
-        at_once = counts.classes.integer_codes if counts.rules.labels is None else None
-        encoder = Encoder(self.predicted_code, at_once)
-        self._encoders = Encoder(self.true_code) if counts.ignored else encoder, encoder
+        super().__init__(counts)
         # Any pair that fits these counters is acceptable, so it needs no other check.
         self.pairs: IntegerPairs | None = None
         self._on_device: DevicePairs | None = None
@@ -45,37 +39,6 @@ class Batches:
     @property
     def are_waiting(self) -> bool:
         return self.pairs is not None or self._on_device is not None
-
-    def true_code(self, value: Any) -> int:
-        code = self.predicted_code(value)
-        return IGNORED if code in self._counts.ignored else code
-
-    def predicted_code(self, value: Any) -> int:
-        counts = self._counts
-        if isinstance(value, _PLAIN) and value in counts.classes.codes:
-            return counts.classes.codes[value]
-        label = as_label(value)
-        if label is None:
-            return MISSING
-        if not counts.rules.allows(label):
-            counts.classes.check_kind(label)
-            raise InputError(counts.rules.undeclared(label))
-        return counts.classes.code(label)
-
-    def codes(self, y_true: Any, y_pred: Any) -> tuple[int, int]:
-        """One event's codes."""
-        name = "y_true"
-        try:
-            true, name = self.true_code(y_true), "y_pred"
-            return true, self.predicted_code(y_pred)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
-
-    def forget_classes_after(self, known: int) -> None:
-        if len(self._counts.classes) > known:
-            self._counts.classes.truncate(known)
-            for encoder in self._encoders:
-                encoder.forget()
 
     def short_lists(self, y_true: Any, y_pred: Any) -> tuple[list[Any], list[Any]] | None:
         """A batch as Python values, if those would cost less than setting up its columns."""
@@ -163,9 +126,8 @@ class Batches:
         columns = device_columns(y_true, y_pred) if self._counts.ledger.window is None else None
         if columns is None:
             return False
-        return bool(self._on_device and self._on_device.add(*columns)) or self._widen_on_device(
-            *columns
-        )
+        pairs = self._on_device
+        return (pairs is not None and pairs.add(*columns)) or self._widen_on_device(*columns)
 
     @uninterrupted
     def _widen_on_device(self, true: Any, predicted: Any) -> bool:
@@ -174,7 +136,7 @@ class Batches:
             return False
         if pairs.is_dense and self._takes_integers() and self._allows_all(pairs.span):
             self._fetch_from_device()
-            self._counts.classes.code(pairs.span[0])  # from now on, text is refused
+            self._refuse_text(pairs.span[0])
             self._on_device = pairs
             return True
         try:
@@ -216,9 +178,13 @@ class Batches:
         pairs = DecayingPairs.for_batch(ledger.clock, true, predicted)
         if not (pairs and self._allows_all(pairs.span) and pairs.add(true, predicted, weights)):
             return False
-        counts.classes.code(pairs.low)  # from now on, text is refused
+        self._refuse_text(pairs.low)
         self.pairs = pairs
         return True
+
+    def _refuse_text(self, waiting: int) -> None:
+        if not self._counts.classes.values:
+            self._counts.classes.code(waiting)
 
     def _allows_all(self, span: tuple[int, int]) -> bool:
         rules = self._counts.rules
@@ -226,7 +192,6 @@ class Batches:
 
     @uninterrupted
     def _add_to_wider_pairs(self, true: Array, predicted: Array, weights: Array | None) -> bool:
-        counts, values = self._counts, self._counts.classes.values
         if not self._takes_integers():
             return False
         self._integers_seen += len(true)
@@ -246,8 +211,7 @@ class Batches:
                 return False
             if self.pairs is not None and not pairs.take_over(self.pairs):
                 self.settle()
-            if not values:
-                counts.classes.code(pairs.low)  # from now on, text is refused
+            self._refuse_text(pairs.low)
             self.pairs = pairs
             if not checked:
                 self.settle()
@@ -257,50 +221,6 @@ class Batches:
     def _all_declared(self, pairs: IntegerPairs) -> bool:
         used = np.flatnonzero(pairs.totals().any(axis=0))
         return all(self._counts.rules.allows(pairs.low + i) for i in used.tolist())
-
-    @uninterrupted
-    def _add_any(
-        self,
-        true: Column,
-        predicted: Column,
-        sums: dict[str, Array],
-        t: Any,
-        repeats: Array | None = None,
-    ) -> None:
-        counts, known = self._counts, len(self._counts.classes)
-        codes = np.empty((2, len(true)), np.int32)
-        try:
-            lowest = self._encode(true, predicted, codes)
-            left_out = self._left_out(codes, repeats) if lowest < 0 else {}
-            counts.reserve()
-            counts.ledger.add_events(Entries(codes, repeats, sums), t)
-        except BaseException:
-            counts.classes.truncate(known)
-            for encoder in self._encoders:
-                encoder.forget()
-            raise
-        if left_out:
-            counts.left_out.update(left_out)
-
-    def _encode(self, true: Column, predicted: Column, codes: Array) -> int:
-        lowest = 0
-        for encoder, column, out, name in zip(
-            self._encoders, (true, predicted), codes, ("y_true", "y_pred"), strict=True
-        ):
-            lowest = min(lowest, encoder.encode(column, out))
-            if error := encoder.refusal(out, name):
-                raise error
-        return lowest
-
-    def _left_out(self, codes: Array, repeats: Array | None) -> dict[str, int]:
-        ignored = codes[0] == IGNORED
-        missing = (codes == MISSING).any(axis=0) & ~ignored
-        if missing.any() and self._counts.rules.missing == "raise":
-            row = int(missing.argmax())
-            raise RowError(MISSING_HINT, row, "y_true" if codes[0, row] == MISSING else "y_pred")
-        if repeats is not None:
-            ignored, missing = ignored * repeats, missing * repeats
-        return {"ignored": int(ignored.sum()), "missing": int(missing.sum())}
 
 
 def _packed(column: Column) -> Column:

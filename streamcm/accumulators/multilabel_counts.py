@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.base import check_room, check_same_settings
-from streamcm.accumulators.batches import MISSING_HINT
 from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.encoded_batches import MISSING_HINT
 from streamcm.counting.cells import Cells
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import Entries, weight_sums

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from operator import add, itemgetter
 from typing import Any
 
-from streamcm.accumulators.batches import MISSING_HINT, Batches
+from streamcm.accumulators.batches import Batches
 from streamcm.accumulators.counters import Counter, Counters, empty_cell
+from streamcm.accumulators.encoded_batches import MISSING_HINT
 from streamcm.accumulators.ledgers import DecayLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.matrix_reads import MatrixReads

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Set
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,16 @@ Column: TypeAlias = Any  # list, tuple, np.ndarray, pa.Array or pa.ChunkedArray
 
 def is_arrow(column: object) -> bool:
     return type(column).__module__.startswith("pyarrow")
+
+
+@cache
+def arrow_modules() -> tuple[Any, Any]:
+    """pyarrow and our `arrow`, on first use. An import statement takes a microsecond each time."""
+    import pyarrow
+
+    from streamcm.counting import arrow
+
+    return pyarrow, arrow
 
 
 def is_scalar(value: Any) -> bool:
@@ -91,8 +102,9 @@ def _pandas_extension(values: Any) -> Column:
 
 
 def _arrow(values: Any) -> Column:
-    from streamcm.counting import arrow
-
+    pa, arrow = arrow_modules()
+    if type(values) is pa.StringArray:
+        return values
     if getattr(values, "num_chunks", None) == 1:
         values = values.chunk(0)
     if not hasattr(values, "chunks") and not values.null_count and arrow.is_numeric(values.type):

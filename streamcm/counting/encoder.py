@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.counting.columns import Column
+from streamcm.counting.columns import Column, arrow_modules
 from streamcm.counting.interning import (
     UNRESOLVED,
     Table,
@@ -91,27 +91,24 @@ class Encoder(ValueCodes):
         return self._by_index(*np.unique(values, return_inverse=True), out)
 
     def _arrow(self, array: Any, out: Array) -> int:
-        import pyarrow as pa
-
-        from streamcm.counting import arrow
-
+        pa, arrow = arrow_modules()
         kind, rows = array.type, len(array)
         if isinstance(array, pa.ChunkedArray):
             return self._chunks(array.chunks, out)
         if array.null_count == rows:
             return self._fill(None, out)
         if array.null_count:
-            valid = ~arrow.nulls_of(array)  # type: ignore[operator]
+            valid = ~arrow.nulls_of(array)
             if pa.types.is_string_view(kind):
                 array = array.cast(pa.large_string())
             codes = np.empty(rows - array.null_count, np.int32)
             lowest = min(self._fill(None, out), self._arrow(array.drop_null(), codes))
             out[valid] = codes
             return lowest
-        if kind == pa.string() or kind == pa.large_string():
+        if isinstance(array, (pa.StringArray, pa.LargeStringArray)):
             if intern := intern_text.if_worthwhile(1e-4 + 2e-8 * rows):
                 _, offsets, data = array.buffers()
-                width = np.int32 if kind == pa.string() else np.int64
+                width = np.int32 if isinstance(array, pa.StringArray) else np.int64
                 offsets = np.frombuffer(offsets, width, array.offset + rows + 1)[array.offset :]
                 return self._text(intern, "utf8", offsets, data or b"", array, out)
         elif arrow.is_numeric(kind):
