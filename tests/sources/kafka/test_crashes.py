@@ -135,7 +135,7 @@ def is_locked(state):
 
 
 def execute(state, statement, wait=30):
-    connection = psycopg.connect(state) if "://" in state else sqlite3.connect(state, wait)
+    connection = psycopg.connect(state) if "://" in state else sqlite3.connect(state, timeout=wait)
     with closing(connection), connection:
         connection.execute(statement)
 
