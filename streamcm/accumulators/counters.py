@@ -15,6 +15,7 @@ from streamcm.errors import InputError, shown
 _MOST_PLAIN = 2**50  # Python adds floats faster than integers, and up to 2**53 as exactly
 _MOST_COUNTERS = 1 << 18
 _ROUNDING = 1e-9  # of a sum of weights, as a share of the heaviest that was ever in it
+_NEARLY_ALL = 1 - 1e-10  # what a revert of more leaves behind is taken for rounding
 
 
 class Counter:
@@ -44,10 +45,10 @@ class Counter:
             self.plain -= 1.0
             return True
         held, others = self.weight, self.weighed - 1
-        if others > 0 and 0.0 <= weight <= held:
+        if others > 0 and 0.0 <= weight <= held * _NEARLY_ALL:
             self.weight = held - weight
             self.squares -= weight * weight
-        else:  # no weight will be left
+        else:  # any events that are left weigh nothing
             slack = _ROUNDING * (held if held > self.heaviest else self.heaviest)
             if not (others >= 0 and weight >= 0.0 and -slack <= held - weight <= slack):
                 return False

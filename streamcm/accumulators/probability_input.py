@@ -26,6 +26,8 @@ def as_row(probabilities: Any, labels: Sequence[Label]) -> list[Any]:
         probabilities = to_host(probabilities)
     if type(probabilities) is list:
         return probabilities
+    if isinstance(probabilities, np.ma.MaskedArray) and probabilities.ndim == 1:
+        return probabilities.tolist()  # type: ignore[no-any-return]
     if type(probabilities) is np.ndarray and probabilities.ndim == 1:
         return probabilities.tolist() if probabilities.dtype.kind == "f" else list(probabilities)
     if type(probabilities).__module__.startswith("pandas"):
@@ -101,6 +103,8 @@ def _chosen(names: list[Any], labels: Sequence[Label]) -> list[Any]:
 
 
 def _unnamed(table: Any, labels: Sequence[Label]) -> Array:
+    if isinstance(table, np.ma.MaskedArray):
+        table = np.array(table.tolist(), object)  # with None where it is masked
     matrix = np.asarray(table) if hasattr(table, "__array__") else np.array(table, object)
     if matrix.shape == (0,):
         return np.empty((0, len(labels)))

@@ -54,6 +54,8 @@ def plain(value: Any) -> Any:
         value = value.value
     if isinstance(value, np.datetime64):
         value = value.astype("M8[D]" if value.dtype == "M8[D]" else "M8[us]").item()
+    elif isinstance(value, np.timedelta64):  # whose nanoseconds would pass for a whole number
+        value = value.astype("m8[us]").item()
     elif getattr(value, "ndim", None) == 0:
         value = None if value is np.ma.masked else value.item()
     elif hasattr(value, "as_py"):

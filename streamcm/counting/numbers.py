@@ -54,7 +54,10 @@ def as_numbers(column: Column, *, text: bool = False) -> tuple[Array, dict[int, 
 
 
 def as_weight(value: Any, *, text: bool = False) -> float:
-    weight = as_number(value, text=text)
+    try:
+        weight = as_number(value, text=text)
+    except InputError as error:
+        raise InputError(f"the weight {error}") from None
     if not 0 <= weight <= HEAVIEST:
         raise InputError(bad_weight(value))
     return weight

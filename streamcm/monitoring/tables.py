@@ -69,6 +69,8 @@ def batch_columns(batch: Any, names: Iterable[str], required: Collection[str]) -
 
         batch, is_table = pa.table(batch), True
     if is_table and library == "polars":
+        if hasattr(batch, "collect"):
+            raise InputError("a LazyFrame has no rows yet; call its collect() first")
         return {name: _polars_column(batch, name) for name in names}
     if is_table or isinstance(batch, Mapping):
         known = batch.schema.names if is_table and library == "pyarrow" else _names(batch)

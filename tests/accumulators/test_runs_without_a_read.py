@@ -9,7 +9,7 @@ import pytest
 from river import metrics as river_metrics
 from sklearn import metrics
 
-from streamcm import ConfusionMatrix, Decay, InputError, ScoreHistogram, load
+from streamcm import ConfusionMatrix, Decay, InputError, Last, ScoreHistogram, load
 from streamcm.counting import jit
 from streamcm.counting.integer_pairs import IntegerPairs
 
@@ -96,6 +96,21 @@ def test_small_batches_of_scores_equal_a_large_one(container, positive):
     whole.update_many(true, scores)
     assert (parts.n, parts.roc_auc()) == (962, whole.roc_auc())
     assert parts.log_loss() == pytest.approx(metrics.log_loss(true == positive, scores))
+
+
+@pytest.mark.parametrize("every", [1, 7, 100])
+def test_reverts_leave_no_weight_to_events_that_had_none(every):
+    true, predicted, _ = stream(3000, 3)
+    weights = np.random.default_rng(1).choice([0, 0.1, 0.7, 3.3], len(true))
+    rolling, last = ConfusionMatrix(), ConfusionMatrix(window=Last(8))
+    events = list(zip(true.tolist(), predicted.tolist(), weights.tolist(), strict=True))
+    for position, event in enumerate(events):
+        rolling.update(*event)
+        last.update(*event)
+        if position >= 8:
+            rolling.revert(*events[position - 8])
+        for name in ("macro_f1", "balanced_accuracy") if position % every == 0 else ():
+            assert rolling.metric(name) == pytest.approx(last.metric(name), nan_ok=True)
 
 
 def test_an_event_is_reverted_once_whichever_values_name_it():

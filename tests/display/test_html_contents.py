@@ -21,7 +21,13 @@ def traffic(n=6000, classes=3, shops=4, hours=6):
     rng = np.random.default_rng(0)
     y, shop, hour = (rng.integers(0, most, n) for most in (classes, shops, hours))
     p = np.where(rng.random(n) < 0.3, rng.integers(0, classes, n), y)
-    return {"y": y, "p": p, "shop": shop, "ts": START + hour * 3600, "w": rng.random(n)}
+    return {
+        "y": y,
+        "p": p,
+        "shop": shop,
+        "ts": START + hour * np.timedelta64(1, "h"),
+        "w": rng.random(n),
+    }
 
 
 def monitor_of(events, **settings):
@@ -36,7 +42,7 @@ def test_each_window_and_slice_matches_scikit_learn(weight):
     events = traffic()
     grid = data_of(monitor_of(events, weight=weight))["grids"]["slicesByTime"]
     for shop, hour in np.ndindex(4, 6):
-        chosen = (events["shop"] == shop) & (events["ts"] == START + hour * 3600)
+        chosen = (events["shop"] == shop) & (events["ts"] == START + hour * np.timedelta64(1, "h"))
         pair = events["y"][chosen], events["p"][chosen]
         w = {"sample_weight": weight and events[weight][chosen]}
         matrix = reference.confusion_matrix(*pair, **w).ravel()
@@ -87,7 +93,7 @@ def test_the_last_sliding_window_is_the_monitors_latest():
 
 def test_of_too_many_slices_the_worst_and_those_firing_are_kept():
     events = traffic(300_000, classes=2, shops=300, hours=20)
-    shop, is_last = events["shop"], events["ts"] == START + 19 * 3600
+    shop, is_last = events["shop"], events["ts"] == START + np.timedelta64(19, "h")
     events["p"] = np.where(shop == 7, events["y"] ^ is_last, events["p"])  # best, until the end
     events["p"] = np.where(shop == 299, 1 - events["y"], events["p"])
     monitor = monitor_of(events)

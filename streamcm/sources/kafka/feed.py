@@ -65,10 +65,14 @@ class Feed:
     @property
     def complaint(self) -> str | None:
         """What to say if there were messages, and none was of any use."""
+        absence = self.absence if self._unseen & self._fields.classes else None
         if self.rows_taken or not self.rejected:
-            return None
+            if not (self.messages and absence):
+                return None
+            return f"nothing in {shown(self.topic)} could be counted: {absence}. Check its name"
+        causes = "; ".join(filter(None, (absence, self.first_reason)))
         return (
-            f"nothing in {shown(self.topic)} could be counted ({self.first_reason}). Check "
+            f"nothing in {shown(self.topic)} could be counted ({causes}). Check "
             "--input-format and the columns' names; `streamcm rejected` lists the messages"
         )
 

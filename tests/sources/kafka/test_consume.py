@@ -183,8 +183,16 @@ def test_a_stream_in_which_nothing_parses_says_so(broker, state, caplog, values,
 def test_a_mistyped_truth_column_is_told_at_once(broker, state, caplog):
     topic = broker.topic()
     broker.send(topic, events(3))
-    backfill(broker, topic, state, true="lable")
+    with pytest.raises(InputError, match=r"could be counted: no message .* has had 'lable'"):
+        backfill(broker, topic, state, true="lable")
     assert "has had 'lable'" in caplog.text
+
+
+def test_a_stray_message_does_not_hide_a_mistyped_column(broker, state):
+    topic = broker.topic(1)
+    broker.send(topic, [{"label": [1], "guess": 1}, *events(3)])
+    with pytest.raises(InputError, match=r"could be counted \(no message .* has had 'gues'"):
+        backfill(broker, topic, state, pred="gues")
 
 
 def test_arrow_batches_count_by_row(broker, state):
