@@ -56,10 +56,10 @@ class SingleEvents(MatrixReads):
                     event: Any = self._rows[y_true] + self._columns[y_pred]
                 elif 0.0 <= (weight := w if type(w) is float else as_number(w)) <= HEAVIEST:
                     if self._by_value is not None:
-                        counter = self._by_value[y_true][y_pred]  # `add`, without its call
-                        counter.weighed += 1
-                        counter.weight += weight
-                        counter.squares += weight * weight
+                        event = self._by_value[y_true][y_pred]  # its `add`, without the call
+                        event.weighed += 1
+                        event.weight += weight
+                        event.squares += weight * weight
                         return
                     event = self._rows[y_true] + self._columns[y_pred], weight
                 else:
@@ -257,8 +257,13 @@ class SingleEvents(MatrixReads):
 
     def _skip_the_tail(self) -> None:
         if self._rows and not self._followers and self._counts.ledger.window is None:
-            self._counters = self._counters or Counters(self._counts, self._tail)
-            self._by_value = {}
+            self._counters = counters = self._counters or Counters(self._counts, self._tail)
+            # Meeting the cells one by one takes three times as long, but many never occur.
+            rows = self._rows if len(self._columns) <= _FEW_CLASSES // 2 else {}
+            self._by_value = {
+                true: {value: counters.of(row + column) for value, column in self._columns.items()}
+                for true, row in rows.items()
+            }
 
     def _drop_expired_classes(self) -> None:
         """A window over ever new classes must not grow for ever."""

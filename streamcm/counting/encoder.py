@@ -234,8 +234,13 @@ def _view_offsets() -> Array:
 
 
 def _places(column: Column) -> int:
-    """The length of a table with a place for each value, or 0 unless they are small integers."""
-    if not isinstance(column, np.ndarray) or column.dtype.kind not in "iu" or column.min() < 0:
+    """The length of a table with a place for each value, or 0 unless they are small integers.
+
+    Few classes are as quick to hash, which takes one pass.
+    """
+    if not isinstance(column, np.ndarray) or column.dtype.kind not in "iu":
+        return 0
+    if column[:: len(column) // _HEAD].max() < 512 or column.min() < 0:
         return 0
     places = int(column.max()) + 1
     return places if places <= min(4 * len(column), 2 * MOST_CLASSES) else 0

@@ -121,8 +121,11 @@ class SparseStore:
         count, total, ordered = 0, 0.0, self._sorted
         place = int(ordered.keys.searchsorted(key))
         is_there = place < len(ordered.keys) and ordered.keys.item(place) == key
-        if not self._waiting and name not in self.sums:
-            return int(ordered.counts.item(place)) if is_there else 0
+        if is_there and not self._waiting:
+            value: int | float = ordered.sums.get(name or "", ordered.counts).item(place)
+            return value
+        if not self._waiting:
+            return 0.0 if name in self.sums else 0
         found = [ordered.take(slice(place, place + 1))] if is_there else []
         for part in (*found, *(part.take(part.keys == key) for part in self._waiting)):
             count += sum(part.counts.tolist())
