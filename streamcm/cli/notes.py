@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+from unicodedata import normalize
 
 from streamcm.counting.labels import Spelling, listed
 from streamcm.display.summary import join_lines, tally_line
@@ -32,11 +33,23 @@ def notes_on(state: Any, rows: int) -> list[str]:
             f"{listed(words)} is counted as a class, since both columns hold it. If it means "
             "missing, name the classes with --labels."
         )
-    return notes + _binning(state)
+    return notes + _lookalikes(true | predicted) + _binning(state)
 
 
 def check_positive_occurs(monitor: Monitor) -> None:
     monitor._reading().check_positive_occurs(monitor.settings.rules)
+
+
+def _lookalikes(classes: set[Any]) -> list[str]:
+    """Single letters are left alone, since 'a' and 'A' are classes of their own in handwriting."""
+    alike: dict[str, list[str]] = {}
+    for text in sorted(c for c in classes if isinstance(c, str) and len(c) > 1):
+        alike.setdefault(normalize("NFKC", text).casefold().rstrip(". "), []).append(text)
+    groups = [group for group in alike.values() if len(group) > 1]
+    if not groups:
+        return []
+    more = f", as are {len(groups) - 1:,} more such groups" * (len(groups) > 1)
+    return [f"{listed(groups[0], 4)} look alike, but are counted as different classes{more}."]
 
 
 def _binning(state: Any) -> list[str]:

@@ -159,3 +159,13 @@ def test_a_consumer_goes_on_past_a_stray_class_with_a_positive(broker):
     assert run(line).exit_code == 2
     done = run(f"{line} --positive 1 --group {topic}")
     assert json.loads(done.stdout)["rows"] == [{"n": 4, "recall": 0.5}]
+
+
+@pytest.mark.parametrize(
+    ("stray", "is_told"), [("DOG", True), ("dog.", True), ("\uff44og", True), ("A", False)]
+)
+def test_classes_that_look_alike_are_named(tmp_path, stray, is_told):
+    (tmp_path / "pets.csv").write_text(f"t,p\na,a\ndog,dog\n{stray},dog\n", encoding="utf-8")
+    result = CliRunner().invoke(main, ["evaluate", "pets.csv", "--true", "t", "--pred", "p"])
+    assert result.exit_code == 0
+    assert ("look alike" in result.stderr) == is_told
