@@ -115,6 +115,10 @@ class Group:
     def freeze_until_fenced(self):
         """It sleeps through losing its partitions, and wakes with unsaved counts of them."""
         for worker in self.workers * 3:  # one that was frozen just after a save has none
+            # The last saves may have been those of a rebalance, during which nobody holds anything.
+            self.until_every_partition_is_saved()
+            self._traffic.send_some()
+            time.sleep(0.1)
             worker.send_signal(signal.SIGSTOP)
             if not is_locked(self._state):  # else it is in mid-save, and nobody can take over
                 self.until_every_partition_is_saved()
