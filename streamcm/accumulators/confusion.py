@@ -12,7 +12,6 @@ from streamcm.accumulators.base import Accumulator
 from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.existing import counts_from_matrix
 from streamcm.accumulators.followers import new_follower
-from streamcm.accumulators.ledgers import DecayLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.metric_methods import NO_QUICK_ANSWER
 from streamcm.accumulators.river_protocol import RiverProtocol
@@ -20,7 +19,6 @@ from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.integer_pairs import COUNTABLE, WEIGHABLE
 from streamcm.counting.labels import can_be_a_key
 from streamcm.counting.plain_columns import plain_column, plain_converter
-from streamcm.errors import InputError
 from streamcm.metrics.question import Question
 
 _SHORT_TAIL = 256
@@ -105,10 +103,7 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
     def advance(self, t: Any) -> None:
         """Under decay by time, let the clock run on to `t`, however far that is."""
         with self._lock:
-            ledger = self._settled().ledger
-            if not isinstance(ledger, DecayLedger):
-                raise InputError("advance belongs to decay by time, as in Decay(half_life='10m')")
-            ledger.advance(ledger.clock.read(t))
+            self._settled().ledger.run_on_to(t)
             self._followers = {}
 
     def _locked_answer(self, question: Question, label: Any, keys: tuple[Any, ...]) -> Any:

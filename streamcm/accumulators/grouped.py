@@ -161,7 +161,8 @@ def binary_matrices(
         tp, fp, fn, tn = every if code == EACH_CLASS else margins.of_class(code)
         return np.stack([tn, fp, fn, tp], axis=1).ravel()
 
-    places = np.arange(len(cells_of(events)))
+    counts = cells_of(events)
+    places = np.arange(len(counts))
     codes = np.array([places >> 2, places >> 1 & 1, places & 1], np.int32)
-    cells = Entries(codes, cells_of(events), {name: cells_of(s) for name, s in sums.items()})
+    cells = Entries(codes, counts, {name: cells_of(s) for name, s in sums.items()})
     return Matrices(cells[cells.events > 0], ClassRules(), [0, 1])

@@ -46,13 +46,13 @@ class Histograms:
         def statistic(cells: Entries) -> Array:
             return Histograms(cells, self._bins).answer(name)
 
-        low, high = resampled_bounds(self.cells, statistic, z, seed)
+        value, (low, high) = self.answer(name), resampled_bounds(self.cells, statistic, z, seed)
         # Noise only ever adds to a largest gap or to a sum of gaps, and resampling sees too
         # little of that. So these two reach further down.
         if name == "ks":
-            low = np.minimum(low, self._lowest_ks(low, high, z))
+            low = np.minimum(low, self._lowest_ks(value, low, high, z))
         elif name == "ece":
-            low = np.minimum(low, self.answer(name) - self._noise_in_ece(z))
+            low = np.minimum(low, value - self._noise_in_ece(z))
         if sparse is None:
             # The fewest events that any threshold gets wrong is about 1 - KS of a class.
             errors = (1 - score_catalog.ks(self.scores)) * np.sqrt(self._sizes.prod(axis=0))
@@ -65,20 +65,19 @@ class Histograms:
         if name in ("roc_auc", "average_precision"):
             # A good ranking owes much of its shortfall to rare events that rank far off.
             stray = self._with_unseen(~sparse, z * z * _STRAY * self._typical_weight, 1)
-            low, high = widened(low, high, self.answer(name), [statistic(stray)])
+            low, high = widened(low, high, value, [statistic(stray)])
         if sparse.any():
             weights = z * z / 2 * self._typical_weight
             unseen = [statistic(self._with_unseen(sparse, weights, wrong)) for wrong in (1, 0)]
-            low, high = widened(low, high, self.answer(name), unseen)
+            low, high = widened(low, high, value, unseen)
         if name in score_catalog.RANKING:  # scores that crowd into one bin could rank either way
-            value = self.answer(name)
             hidden = score_catalog.hidden_order(self.scores) * (1 if name == "roc_auc" else 2)
             sparse = sparse | (hidden > (high - low) / 2)
             low, high = np.minimum(low, value - hidden), np.maximum(high, value + hidden)
         return Bounds(low, high, sparse).clipped(0, np.inf if name == "log_loss" else 1)
 
-    def _lowest_ks(self, low: Array, high: Array, z: float) -> Array:
-        value, tail = self.answer("ks"), NormalDist().cdf(-z)
+    def _lowest_ks(self, value: Array, low: Array, high: Array, z: float) -> Array:
+        tail = NormalDist().cdf(-z)
         # The most that chance gives where the classes do not differ, after Smirnov.
         chance = np.sqrt(np.log(2 / tail) / 2 * ratio(1.0, self._sizes).sum(axis=0))
         bias = (value - (low + high) / 2).clip(min=0)

@@ -56,6 +56,9 @@ class Ledger(Generic[Store]):
         self._cells.add(entries)
         self.n += len(entries) if entries.counts is None else int(entries.counts.sum())
 
+    def run_on_to(self, time: Any) -> None:
+        raise InputError("advance belongs to decay by time, as in Decay(half_life='10m')")
+
     def present(self) -> Entries:
         """The filled cells, with their present weights."""
         return self.cells.entries()
@@ -162,6 +165,9 @@ class DecayLedger(Ledger[Store]):
             shrunk = self._cells.entries().scaled(factor)
             self._cells = self._new_store(*self._sizes)
             self._cells.add(shrunk)
+
+    def run_on_to(self, time: Any) -> None:
+        self.advance(self.clock.read(time))
 
     def add_decayed(self, entries: Entries, now: int | None) -> None:
         """Add cells whose weights are as of `now`."""

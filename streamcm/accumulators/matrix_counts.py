@@ -120,14 +120,17 @@ class MatrixCounts(LedgerCounts[PairCells]):
         metric, ledger = question.metric, self.ledger
         if metric.scope == "ordinal" or len(self.classes.values) > FEW_CLASSES or self.ignored:
             return None
+        needs_counts = metric.uses_tn or metric.is_count  # with weights, tn would carry residue
+        if ledger.n > _EXACT_IN_FLOATS or (needs_counts and ledger.cells.weighted):
+            return None
         outcomes = self._with_ours(waiting) if ledger.n else waiting
-        if not outcomes or ledger.n > _EXACT_IN_FLOATS:
+        if not outcomes:
             return None
         total = 0.0
-        if metric.uses_tn or metric.is_count:
+        if needs_counts:
             total = sum([tp + fn for tp, _, fn in outcomes.values()])
-            if type(total) is float or ledger.cells.weighted:
-                return None  # tn would carry rounding residue
+            if type(total) is float:  # the waiting events have weights
+                return None
         if self.decayed and min(map(sum, outcomes.values())) * ledger.scale < FADED:
             return None
         if not question.needs_class:

@@ -73,7 +73,7 @@ class MultilabelCounts:
             raise
 
     def add_one(self, y_true: Any, y_pred: Any, w: Any) -> None:
-        weight, sizes = 1.0 if type(w) is int and w == 1 else as_weight(w), self._sizes()
+        weight, sizes = as_weight(w), self._sizes()
         try:  # a context manager would cost a third of the whole event
             cells = self.sets.one(y_true, y_pred)
             if isinstance(cells, str) and self.rules.missing == "raise":

@@ -154,9 +154,7 @@ class ScoreHistogram(ScoreReads, Accumulator):
     def advance(self, t: Any) -> None:
         """Under decay by time, let the clock run on to `t`, however far that is."""
         with self._lock:
-            if not isinstance(ledger := self._settled().ledger, DecayLedger):
-                raise InputError("advance belongs to decay by time, as in Decay(half_life='10m')")
-            ledger.advance(ledger.clock.read(t))
+            self._settled().ledger.run_on_to(t)
 
     def _added_binary(self, true: Any, scores: Any) -> bool:
         if type(true) is type(scores) is list and len(true) <= _LONGEST_TAIL:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from operator import add, itemgetter
 from typing import Any
@@ -18,12 +17,11 @@ from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import can_be_a_key
 from streamcm.counting.numbers import HEAVIEST, as_number, as_weight
+from streamcm.counting.threads import HAS_GIL
 from streamcm.counting.vocabulary import CLASS_BITS, IGNORED, MISSING
 from streamcm.errors import InputError
 
 _FEW_CLASSES = 32  # with more, the tail is quicker than counters, unless there are reverts
-# A known pair is counted without the lock, in one step that the GIL keeps whole.
-_HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 _RUN_OF_REVERTS = 32
 _COUNTED: Any = object()
 _REASONS = {IGNORED: "ignored", MISSING: "missing"}
@@ -72,7 +70,7 @@ class SingleEvents(MatrixReads):
             pass
         with self._lock:
             if w is not _COUNTED:
-                self._update_checked(y_true, y_pred, _weight(w), t)
+                self._update_checked(y_true, y_pred, as_weight(w), t)
             if len(self._tail) >= LONGEST_TAIL:
                 self._empty_full_tail()
                 if len(self._counts.classes) <= _FEW_CLASSES:
@@ -97,7 +95,7 @@ class SingleEvents(MatrixReads):
             if event < 0:
                 self._take_left_out(_REASONS[event])
                 return
-            weight = w if type(w) is float and w > 0.0 else _weight(w)
+            weight = w if type(w) is float and w > 0.0 else as_weight(w)
             counters = self._counters = self._counters or Counters(self._counts, self._tail)
             if not counters.take(event, weight):
                 counters = self._take_afresh(event, weight)
@@ -169,7 +167,7 @@ class SingleEvents(MatrixReads):
 
     def _know(self, value: Any, code: int) -> bool:
         """Let this value take the quick way from now on, if it can."""
-        if not (_HAS_GIL and (type(value) in (int, str) or can_be_a_key(value))):
+        if not (HAS_GIL and (type(value) in (int, str) or can_be_a_key(value))):
             return False
         self._columns[value] = code
         if code not in self._counts.ignored:
@@ -273,7 +271,3 @@ class SingleEvents(MatrixReads):
             self._rows, self._columns = {}, {}  # writers now wait for the lock
             self._counts = self._settled().copy()
             self._batches, self._followers = Batches(self._counts), {}
-
-
-def _weight(w: Any) -> float:
-    return 1.0 if type(w) is int and w == 1 else as_weight(w)

@@ -32,9 +32,9 @@ class DevicePairs:
         self._keys: Any = None  # of the cells, if they are too many to have a slot each
 
     @classmethod
-    def around(cls, true: Any, predicted: Any, *others: DevicePairs | None) -> DevicePairs | None:
+    def around(cls, true: Any, predicted: Any, other: DevicePairs | None) -> DevicePairs | None:
         ends = _ends(true, predicted)
-        wider = [*ends, *(end for other in others if other for end in other.span)]
+        wider = [*ends, *other.span] if other else ends
         if max(map(abs, ends)) >= 2**30:
             return None
         pairs = cls(min(wider), max(wider))

@@ -9,7 +9,7 @@ import numpy as np
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries, weight_sums
 from streamcm.counting.jit import kernel
 from streamcm.counting.set_columns import SetColumn
-from streamcm.counting.threads import in_threads, shares
+from streamcm.counting.threads import all_in_threads, shares
 from streamcm.metrics.margins import Array
 
 _EVENTS_PER_THREAD = 1 << 15
@@ -120,8 +120,8 @@ def indicator_totals(
             small.sums, rest.sums = _named(cube_sums[filled]), weight_sums(own[others[:large, 3]])
         return by_column, column_sums, Entries.joined([small, rest])
 
-    results = in_threads(count_share, shares(events, max(_EVENTS_PER_THREAD, width)))
-    if len(parts := [part for part in results if part is not None]) < len(results):
+    parts = all_in_threads(count_share, shares(events, max(_EVENTS_PER_THREAD, width)))
+    if not parts:
         return None
     by_column, column_sums, whole_events = zip(*parts, strict=True)
     hits, predictions, trues, _ = reduce(np.add, by_column).T

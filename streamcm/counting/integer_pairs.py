@@ -16,7 +16,7 @@ from streamcm.counting.pair_kernels import (
     sum_outcomes,
     weigh_pairs,
 )
-from streamcm.counting.threads import in_threads, shares
+from streamcm.counting.threads import all_in_threads, shares
 from streamcm.metrics.margins import Array
 from streamcm.metrics.question import FEW_CLASSES
 
@@ -151,13 +151,10 @@ class IntegerPairs:
             own = np.zeros(total.size + 64, total.dtype)[32:-32].reshape(total.shape)
             return own if count(*(column[share] for column in columns), self.low, own) else None
 
-        parts = in_threads(count_share, shares(len(columns[0]), max(fewest, total.size)))
-        whole = [part for part in parts if part is not None]
-        if len(whole) < len(parts):
-            return False
-        for part in whole:
+        parts = all_in_threads(count_share, shares(len(columns[0]), max(fewest, total.size)))
+        for part in parts:
             total += part
-        return True
+        return bool(parts)
 
     def _add_in_bytes(self, true: Array, predicted: Array) -> bool:
         count, side = count_in_bytes.choose(1e-6 * len(true)), len(self.block)
@@ -169,16 +166,13 @@ class IntegerPairs:
             carried = count(true[share], predicted[share], self.low, side, cells, keys, carries)
             return None if carried < 0 else (cells, carries[:carried])
 
-        parts = in_threads(count_share, shares(len(true), max(_ROWS_PER_THREAD, self.block.size)))
-        whole = [part for part in parts if part is not None]
-        if len(whole) < len(parts):
-            return False
-        for cells, carries in whole:
+        parts = all_in_threads(count_share, shares(len(true), max(_ROWS_PER_THREAD, flat.size)))
+        for cells, carries in parts:
             flat += cells[:-side]
             flat[:: side + 1] += cells[-side:]
             places = np.where(carries < flat.size, carries, (carries - flat.size) * (side + 1))
             np.add.at(flat, places, np.uint32(256))
-        return True
+        return bool(parts)
 
 
 def span_of(column: Array, *, sampled: bool = False) -> tuple[int, int]:

@@ -15,8 +15,8 @@ from streamcm.metrics.margins import Array
 
 UNRESOLVED = -16
 _MIX, _MIX_AGAIN = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
-_FIRST_BYTES = np.array([(1 << 8 * length) - 1 for length in range(9)], np.uint64)
-_TWO_WORDS = _FIRST_BYTES[np.clip(np.arange(17)[:, None] - [0, 8], 0, 8)].ravel()
+FIRST_BYTES = np.array([(1 << 8 * length) - 1 for length in range(9)], np.uint64)
+_TWO_WORDS = FIRST_BYTES[np.clip(np.arange(17)[:, None] - [0, 8], 0, 8)].ravel()
 _SLOTS_PER_ENTRY = 8  # nearly empty, because a collision costs a mispredicted branch
 
 
@@ -68,7 +68,7 @@ def _word(words: Array, start: Any, length: Any) -> np.uint64:
     """Up to eight bytes from `start`, padded with zeros. Never reads past the buffer."""
     inside = np.uint64(min(start, len(words) - 1))
     overhang = np.uint64(8) * (np.uint64(start) - inside) & np.uint64(63)
-    return np.uint64(words[inside] >> overhang & _FIRST_BYTES[np.uint64(max(min(length, 8), 0))])
+    return np.uint64(words[inside] >> overhang & FIRST_BYTES[np.uint64(max(min(length, 8), 0))])
 
 
 def _load(data: Array, at: np.uint64) -> np.uint64:

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,6 @@ from streamcm.metrics.multilabel import EVENT_ROW
 
 TP, FP, FN = range(3)  # the first columns
 NO_CELL = -1
-_UNKNOWN: set[Any] = {None}
 _NAMES = ("y_true", "y_pred")
 _SHIFTS = np.array([[2 * CLASS_BITS], [CLASS_BITS], [0]])
 
@@ -94,7 +93,6 @@ class LabelSets:
         self.rows, self._labels, self._declared = rows, labels, declared
         self.columns = Vocabulary(packed(np.eye(3, dtype=np.int64)).tolist())
         self._triples = Encoder(self.columns.code)
-        self._counting: set[int] = set()  # codes that single events have shown not to be negative
 
     def forget(self) -> None:
         self._labels.forget()
@@ -102,12 +100,12 @@ class LabelSets:
 
     def one(self, y_true: Any, y_pred: Any) -> tuple[list[int], list[int], list[int]] | str:
         """One event's rows, columns and named rows; or the name of the side that is left out."""
-        true = predicted = _UNKNOWN
-        named: list[int]
-        if type(y_true) is type(y_pred) is set:
-            find, named = self._labels.get, []
-            true, predicted = set(map(find, y_true)), set(map(find, y_pred))
-        if not self._counting >= true | predicted:
+        named: list[int] = []
+        if are_known := type(y_true) is type(y_pred) is set:
+            find, unknown = self._labels.get, repeat(MISSING)
+            true, predicted = set(map(find, y_true, unknown)), set(map(find, y_pred, unknown))
+            are_known = not (codes := true | predicted) or min(codes) >= 0
+        if not are_known:
             known = len(self.rows) - 1
             true, named, true_width = self._one_set(y_true, "y_true")
             predicted, also_named, predicted_width = self._one_set(y_pred, "y_pred")
@@ -117,7 +115,6 @@ class LabelSets:
             for name, codes in ("y_true", true), ("y_pred", predicted):
                 if codes and min(codes) < 0:
                     return name
-            self._counting |= true | predicted
         hits, strays, misses = true & predicted, predicted - true, true - predicted
         tp, fp, fn = len(hits), len(strays), len(misses)
         whole = self._triples[(tp << CLASS_BITS | fp) << CLASS_BITS | fn]

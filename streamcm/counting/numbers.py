@@ -54,6 +54,8 @@ def as_numbers(column: Column, *, text: bool = False) -> tuple[Array, dict[int, 
 
 
 def as_weight(value: Any, *, text: bool = False) -> float:
+    if type(value) is int and value == 1:  # the default, so by far the commonest
+        return 1.0
     try:
         weight = as_number(value, text=text)
     except InputError as error:

@@ -114,22 +114,23 @@ class SparseStore:
 
     def get(self, key: int, name: str | None = None) -> int | float:
         self._parts_searched += len(self._waiting)
-        if (
-            self._waiting and self._parts_searched > 32 + self.size // 256
-        ):  # which took about as long as a merge
+        is_due = self._parts_searched > 32 + self.size // 256  # that took as long as a merge
+        if self._waiting and is_due:
             self._merge()
-        count, total, ordered = 0, 0.0, self._sorted
-        place = int(ordered.keys.searchsorted(key))
-        is_there = place < len(ordered.keys) and ordered.keys.item(place) == key
-        if is_there and not self._waiting:
-            value: int | float = ordered.sums.get(name or "", ordered.counts).item(place)
-            return value
-        if not self._waiting:
-            return 0.0 if name in self.sums else 0
-        found = [ordered.take(slice(place, place + 1))] if is_there else []
-        for part in (*found, *(part.take(part.keys == key) for part in self._waiting)):
-            count += sum(part.counts.tolist())
-            total += sum(part.sum(name).tolist()) if name in self.sums else 0.0
+        keys, counts, sums = self._sorted
+        place = int(keys.searchsorted(key))
+        count, total = 0, 0.0
+        if place < len(keys) and keys.item(place) == key:
+            count = counts.item(place)
+            if name in self.sums:
+                here = slice(place, place + 1)
+                total = (
+                    sums[name][here] if name in sums else implied_sum(name, counts[here])
+                ).item()
+        for part in self._waiting:
+            found = part.take(part.keys == key)
+            count += sum(found.counts.tolist())
+            total += sum(found.sum(name).tolist()) if name in self.sums else 0.0
         return count if name not in self.sums else total if count else 0.0
 
     def filled(self) -> Keyed:
@@ -194,3 +195,10 @@ def run_starts(values: Array) -> Array:
     changed = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=changed[1:])
     return np.flatnonzero(changed)
+
+
+def ranks_in(series: Array) -> Array:
+    """Each item's place in its run of equal values."""
+    starts = run_starts(series)
+    ranks: Array = np.arange(len(series)) - starts.repeat(np.diff(starts, append=len(series)))
+    return ranks

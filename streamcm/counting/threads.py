@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
 from streamcm.errors import InputError, shown
+
+# Single events are counted without a lock, in steps that the GIL keeps whole.
+HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -54,3 +58,9 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
     if errors:
         raise errors[min(errors)]
     return [results[index] for index in range(len(items))]
+
+
+def all_in_threads(work: Callable[[Item], Result | None], items: Sequence[Item]) -> list[Result]:
+    """As `in_threads`, but with no results at all if the work on any item gives None."""
+    results = [result for result in in_threads(work, items) if result is not None]
+    return results if len(results) == len(items) else []

@@ -74,7 +74,7 @@ def counts_of_cells(state: Recent, cells: Entries) -> Counts:
     values = [view.slice_values(name) for name in settings.by]
     slices = list(zip(*values, strict=True)) if values else [()]
 
-    once = state.events_in(cells.at(np.zeros(len(cells), np.int32), *cells.codes))
+    once = state.events_in(cells.as_one_group())
     lacks_prediction = reading.columns[once.codes[3]] < 0
     waiting = once[(reading.rows[once.codes[2]] < 0) & ~lacks_prediction]
     reasons = Counter(
@@ -90,6 +90,7 @@ def counts_of_cells(state: Recent, cells: Entries) -> Counts:
     present, resolved.codes[0] = np.unique(resolved.codes[0], return_inverse=True)
     grouped = Cells(len(present), *reading.sizes)
     grouped.add(resolved)
+    summed = grouped.entries()
     has_classes = settings.score is None or settings.threshold is not None
     names = ["subset_accuracy" if settings.multilabel else "accuracy"] if has_classes else []
     names += _LOSSES if settings.score and settings.curves else ()
@@ -100,12 +101,12 @@ def counts_of_cells(state: Recent, cells: Entries) -> Counts:
         counts.outcomes = dict.fromkeys(OUTCOMES, np.zeros(0))
     if len(resolved):
         reading.check(names, False)
-        whole = reading.measure(grouped.entries(), names, False)
+        whole = reading.measure(summed, names, False)
         weight[present] = whole.total_weight
         for name in names:
             means[name][present] = whole.metrics[name]
     if len(resolved) and has_classes:
-        each = reading.measure(grouped.entries(), OUTCOMES, True)
+        each = reading.measure(summed, OUTCOMES, True)
         counts.pairs = np.array([present[each.groups], np.argsort(order)[each.classes]])
         counts.outcomes = each.metrics
     counts.add_means(weight, means, is_whole=settings.weight is None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from streamcm.counting.cells import Cells, FrozenCells
-from streamcm.counting.stores import run_starts
+from streamcm.counting.stores import ranks_in
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.panes import Panes
 from streamcm.monitoring.rows import PANE, SLICE
@@ -26,8 +26,7 @@ def folded(cells: FrozenCells, starts: Array, panes: Panes, sizes: tuple[int, ..
 
     early = [np.unique(keys_of(p.codes)) for p in cells.only(np.flatnonzero(is_early)).chunks()]
     keys = np.unique(np.concatenate([np.empty(0, np.int64), *early]))
-    firsts = run_starts(keys // max(len(starts), 1))
-    places = np.arange(len(keys)) - firsts.repeat(np.diff(firsts, append=len(keys)))
+    places = ranks_in(keys // max(len(starts), 1))
     kept = keys[places < BASELINE_WINDOWS * panes.window.span]
 
     usual, apart = panes.adopt(starts), np.zeros(len(starts), np.int32)

@@ -53,14 +53,14 @@ def compare(
     names = [str(name) for name in models]
     check_names(names)
     normal_quantile(level)
+    given = dict(zip(names, models.values(), strict=True))
     if y_true is None:
         if sample_weight is not None or settings:
             hint = "; for states, give each one's at(threshold)" * ("threshold" in settings)
             raise InputError(
                 f"{next(iter(settings), _WEIGHT)}= belongs to y_true= and predictions{hint}"
             )
-        return _unpaired(dict(zip(names, models.values(), strict=True)), metric, level)
-    given = dict(zip(names, models.values(), strict=True))
+        return _unpaired(given, metric, level)
     for name, model in given.items():
         if isinstance(model, State):
             raise InputError(f"{shown(name)} is a state, which has its truth: leave y_true= out")

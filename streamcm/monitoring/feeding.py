@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Mapping
 from typing import Any, Self
@@ -12,6 +11,7 @@ from streamcm.counting.columns import check_lengths
 from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import can_be_a_key
 from streamcm.counting.numbers import HEAVIEST, as_weight
+from streamcm.counting.threads import HAS_GIL
 from streamcm.monitoring.counts import Export, MonitorCounts
 from streamcm.monitoring.expiry import Expiry
 from streamcm.monitoring.large_batches import LARGE_BATCH, counted_apart
@@ -28,8 +28,6 @@ from streamcm.monitoring.single_events import (
 )
 from streamcm.monitoring.sums import Addends, outline_of, total_of
 from streamcm.monitoring.tables import batch_columns, event_values
-
-_HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 class Feeding(MonitorKeywords, Accumulator):
@@ -134,7 +132,7 @@ class Feeding(MonitorKeywords, Accumulator):
         keys = [
             values[name] for name in (settings.true, settings.pred or settings.true, *settings.by)
         ]
-        if not settings.multilabel and _HAS_GIL and all(map(can_be_a_key, keys)):
+        if not settings.multilabel and HAS_GIL and all(map(can_be_a_key, keys)):
             slice_code, rest = divmod(checked[1], 1 << SLICE_SHIFT)
             row, column = divmod(rest, 1 << ROW_SHIFT)
             slice_key = (

@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 OWN_WINDOW: Any = object()
 
 
+def asked_window(window: Window | str | None, own: Window | None) -> Window | None:
+    """A bare length is in the zone of the monitor's own window."""
+    return own if window is OWN_WINDOW else as_window(window, own.tz if own else "UTC")
+
+
 class Queries(ABC):
     """What a monitor and its cursors share."""
 
@@ -54,7 +59,7 @@ class Queries(ABC):
         monitor, cursor = self._asked()
         z = None if interval is None else normal_quantile(interval)
         own = monitor.settings.window
-        cut = own if window is OWN_WINDOW else as_window(window, own.tz if own else "UTC")
+        cut = asked_window(window, own)
         names = None if metrics is None else list(dict.fromkeys(_listed(metrics)))
         with monitor._lock:
             counts = monitor._settled()

@@ -83,8 +83,9 @@ def results_table(
     for windows, slices, cells in grouped_cells(view, plan, groups, in_order=per_class or bool(z)):
         parts.append(measured := view.reading.measure(cells, metrics, per_class, z))
         row_keys.append((windows.astype(np.int64) * groups.count + slices)[measured.groups])
-    order = np.concatenate(row_keys).argsort(kind="stable")
-    keys = measured_keys = np.concatenate(row_keys)[order]
+    keys = np.concatenate(row_keys)
+    order = keys.argsort(kind="stable")
+    keys = measured_keys = keys[order]
     waiting = (
         None
         if view.label_status is None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcm.counting.interning import overlapping_words
+from streamcm.counting.interning import FIRST_BYTES, overlapping_words
 from streamcm.counting.jit import kernel
 from streamcm.metrics.margins import Array
 from streamcm.sources.columns import Path
@@ -26,7 +26,6 @@ _OBJECT, _OBJECT_END, _LIST, _LIST_END, _COMMA, _COLON, _NEWLINE = b"{}[],:\n"
 _NULL_WORD, _NAN_WORD, _TRUE_WORD, _FALSE_WORD = (
     np.uint64(int.from_bytes(word, "little")) for word in (b"null", b"NaN", b"true", b"false")
 )
-_FIRST_BYTES = np.array([(1 << 8 * length) - 1 for length in range(9)], np.uint64)
 _ENDS_TEXT = np.array([byte < _SPACE or byte in b'"\\' for byte in range(256)])
 _IS_ESCAPE, _IS_HEX, _IS_DIGIT, _IS_SPACE, _IS_NEWLINE = (
     np.array([byte in members for byte in range(256)])
@@ -114,13 +113,13 @@ def _number_end(data: Array, at: int) -> tuple[int, int]:
 def _bare_end(data: Array, words: Array, at: int) -> tuple[int, int]:
     """The end of a value that has no quotes, or -1. NaN, which Python writes, is null."""
     word = words[np.uint64(at)]
-    if word & _FIRST_BYTES[4] == _NULL_WORD:
+    if word & FIRST_BYTES[4] == _NULL_WORD:
         return at + 4, NULL
-    if word & _FIRST_BYTES[3] == _NAN_WORD:
+    if word & FIRST_BYTES[3] == _NAN_WORD:
         return at + 3, NULL
-    if word & _FIRST_BYTES[4] == _TRUE_WORD:
+    if word & FIRST_BYTES[4] == _TRUE_WORD:
         return at + 4, BOOLEAN
-    if word & _FIRST_BYTES[5] == _FALSE_WORD:
+    if word & FIRST_BYTES[5] == _FALSE_WORD:
         return at + 5, BOOLEAN
     return _number_end(data, at)
 
@@ -141,7 +140,7 @@ def _child(words: Array, keys: Array, parent: int, start: int, length: int) -> i
                 differs = (
                     words[np.uint64(start + done)] ^ words[np.uint64(keys[key, _START] + done)]
                 )
-                if differs & _FIRST_BYTES[np.uint64(min(length - done, 8))]:
+                if differs & FIRST_BYTES[np.uint64(min(length - done, 8))]:
                     break
                 done += 8
             if done >= length:

@@ -12,9 +12,9 @@ from streamcm.display.html_report.periods import Calendar
 from streamcm.display.series import goodness, worst_first
 from streamcm.display.text import clipped, value_text
 from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.queries import OWN_WINDOW
+from streamcm.monitoring.queries import OWN_WINDOW, asked_window
 from streamcm.monitoring.results import SliceGroups
-from streamcm.monitoring.settings import as_window, column_names
+from streamcm.monitoring.settings import column_names
 from streamcm.monitoring.view import View, time_range
 from streamcm.monitoring.window_plan import WindowPlan
 from streamcm.monitoring.windows import Window
@@ -36,7 +36,7 @@ def monitor_contents(
 ) -> dict[str, Any]:
     """`alerted` are slices to keep before any other."""
     own = monitor.settings.window
-    cut = own if window is OWN_WINDOW else as_window(window, own.tz if own else "UTC")
+    cut = asked_window(window, own)
     with monitor._lock:
         counts = monitor._settled()
         view = View(counts, *time_range(counts, start, end, cut if cut and own else own))

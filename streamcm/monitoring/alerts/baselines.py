@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcm.counting.stores import ranks_in
 from streamcm.errors import InputError, shown
 from streamcm.metrics.evidence import Reference
 from streamcm.metrics.evidence_variation import Shares
 from streamcm.metrics.margins import Array, ratio
-from streamcm.monitoring.alerts.history import History, ranks_in
+from streamcm.monitoring.alerts.history import History
 from streamcm.monitoring.alerts.rules import USUAL_BASELINE
 from streamcm.monitoring.baseline_panes import BASELINE_WINDOWS
 from streamcm.monitoring.monitor import Monitor

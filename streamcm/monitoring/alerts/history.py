@@ -155,13 +155,6 @@ def _reading_of(frozen: Any) -> tuple[Reading, Entries]:
     return MatrixReading(counts.rules, labels, codes, codes), cells
 
 
-def ranks_in(series: Array) -> Array:
-    """Each item's place in its run of equal values."""
-    starts = run_starts(series)
-    ranks: Array = np.arange(len(series)) - starts.repeat(np.diff(starts, append=len(series)))
-    return ranks
-
-
 def spelled_key(key: Iterable[Any]) -> tuple[str | None, ...]:
     """A slice's values, alike whether they came typed or from a text file."""
     return tuple(None if part is None else part.text for part in map(as_spelling, key))

@@ -9,10 +9,11 @@ import numpy as np
 
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
+from streamcm.counting.stores import ranks_in
 from streamcm.errors import shown
 from streamcm.metrics.margins import Array, ratio
 from streamcm.monitoring.alerts.baselines import Baseline, baselines_of
-from streamcm.monitoring.alerts.history import History, ranks_in, spelled_key
+from streamcm.monitoring.alerts.history import History, spelled_key
 from streamcm.monitoring.alerts.measuring import Observed
 from streamcm.monitoring.alerts.rules import MixShift, check_min_change
 from streamcm.monitoring.alerts.watch import Finding, Watch

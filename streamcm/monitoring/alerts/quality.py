@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streamcm.counting.stores import ranks_in
 from streamcm.errors import InputError
 from streamcm.metrics.margins import Array, ratio
 from streamcm.monitoring.alerts.baselines import baselines_of
 from streamcm.monitoring.alerts.calibration import Calibration
 from streamcm.monitoring.alerts.comparison import Comparison, Side
-from streamcm.monitoring.alerts.history import History, ranks_in
+from streamcm.monitoring.alerts.history import History
 from streamcm.monitoring.alerts.measuring import Observed, Scale, observed, scale_of
 from streamcm.monitoring.alerts.rules import USUAL_BASELINE, Ceiling, Drop, Floor, check_min_change
 from streamcm.monitoring.alerts.watch import Alarm, Finding, Watch

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from streamcm.counting.stores import ranks_in
 from streamcm.counting.timestamps import TimeReader
 from streamcm.errors import InputError, shown
 from streamcm.metrics.margins import Array, ratio
-from streamcm.monitoring.alerts.history import History, ranks_in
+from streamcm.monitoring.alerts.history import History
 from streamcm.monitoring.panes import TIMELESS
 from streamcm.monitoring.stream_clock import stream_clock
 from streamcm.monitoring.windows import Window
