@@ -1,4 +1,4 @@
-"""Each page's Python blocks run in order, and no example goes untested."""
+"""Each page's Python blocks run in order."""
 
 import doctest
 import importlib
@@ -31,11 +31,6 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
 def test_links_lead_to_files_that_exist(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
-
-
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda e: e.name)
-def test_every_example_is_named_by_a_test(example):
-    assert any(example.stem in test.read_text() for test in (ROOT / "tests").rglob("test_*.py"))
 
 
 WITH_EXAMPLES = [

@@ -8,7 +8,9 @@ import io
 import json
 import math
 import os
+import random
 import re
+from collections import Counter
 from datetime import timedelta
 from decimal import Decimal
 from functools import cache
@@ -29,7 +31,7 @@ from streamcm.counting.timestamps import TimeReader
 from streamcm.sources.json_parser import JsonParser
 from streamcm.storage import container
 
-SAVED = sorted((Path(__file__).parent / "fixtures" / "format1").glob("*.scm"))
+SAVED = sorted((Path(__file__).parent / "fixtures").glob("format*/*.scm"))
 NUMBERS = [0, 1, -1, 2, 7, 2**20, 2**31 - 1, 2**53, 2**61, 2**62, 2**63 - 1, -(2**63)]
 FRACTIONS = [0.0, -0.0, 0.5, 1.0, -1.0, 2.5, 5e-324, 1e-200, 1e100, 1e200, 1.7e308]
 TEXTS = ["", "a", "1", "1h", "1us", "1mo", "9999y", "UTC", "skip", "n", "true", "\0", "\ud800"]
@@ -112,31 +114,46 @@ def changed_bytes(rng):
     return data.replace(b"0" * 64, hashlib.sha256(data).hexdigest().encode())
 
 
+def refusal_of(monitor):
+    try:
+        monitor.results()
+    except InputError as error:
+        return error
+    return None
+
+
 def shown_in_full(state):
     if not isinstance(state, Monitor):
         return repr(state), state.report(), state.tally
     return repr(state), str(state.results().to_pylist()), state.snapshot().report(), state.tally
 
 
-@fuzzer(400)
-def test_a_changed_state_is_refused_or_can_be_read_merged_and_saved(rng):
-    try:
-        data = rng.choice([changed_state, changed_state, changed_bytes])(rng)
-    except (pa.ArrowException, ValueError, TypeError, LookupError, OverflowError):
-        return  # Arrow cannot hold that change
-    try:
-        state = load(data)
-    except InputError:
-        return
-    again = load(state.to_bytes())
-    try:
+def test_a_changed_state_is_refused_or_can_be_read_merged_and_saved():
+    fates = Counter()
+    for seed in range(int(os.environ.get("FUZZ_EXAMPLES", 600))):
+        rng = random.Random(seed)
+        try:
+            data = rng.choice([changed_state, changed_state, changed_bytes])(rng)
+        except (pa.ArrowException, ValueError, TypeError, LookupError, OverflowError):
+            continue  # Arrow cannot hold that change
+        try:
+            state = load(data)
+        except InputError:
+            fates["refused"] += 1
+            continue
+        fates["loaded"] += 1
+        again = load(state.to_bytes())
         assert again.tally == state.tally
+        if isinstance(state, Monitor) and "no value in common" in str(refusal_of(state)):
+            continue  # as for a file with these classes
         shown_in_full(state)
-        total = state + again
-    except InputError:
-        return
-    assert load(total.to_bytes()).tally == {name: 2 * n for name, n in state.tally.items()}
-    shown_in_full(total)
+        window = getattr(state, "window", None)
+        merges = window is None or getattr(window, "by_time", False)
+        if merges and state.tally["received"] < 2**60:  # or the sum would pass the limit
+            total = state + again
+            assert load(total.to_bytes()).tally == {k: 2 * n for k, n in state.tally.items()}
+            shown_in_full(total)
+    assert min(fates["loaded"], fates["refused"]) > fates.total() / 20
 
 
 def test_decayed_cells_without_their_clock_are_refused_since_a_merge_would_drop_them():

@@ -17,7 +17,7 @@ from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries, weight_su
 from streamcm.counting.integer_pairs import COUNTABLE, WEIGHABLE, IntegerPairs, span_of
 from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.numbers import weights_of
-from streamcm.counting.tensors import flattened, is_tensor
+from streamcm.counting.tensors import flattened, is_mask, is_tensor
 from streamcm.counting.vocabulary import MOST_CLASSES
 from streamcm.errors import RowError
 from streamcm.metrics.margins import Array
@@ -55,7 +55,7 @@ class Batches(EncodedBatches):
         return y_true.tolist(), y_pred.tolist()
 
     def add(self, y_true: Any, y_pred: Any, w: Any, t: Any) -> None:
-        if is_tensor(y_true) or is_tensor(y_pred):
+        if is_tensor(y_true) or is_tensor(y_pred) or is_mask(y_true):
             y_true, y_pred, w, t = flattened(y_true=y_true, y_pred=y_pred, w=w, t=t)
             if w is None and t is None and self._add_on_device(y_true, y_pred):
                 return
@@ -167,8 +167,8 @@ class Batches(EncodedBatches):
         return self._add_to_wider_pairs(true, predicted, weights)
 
     def _takes_integers(self) -> bool:
-        values = self._counts.classes.values
-        return not (values and isinstance(values[0], str)) and len(values) <= MOST_CLASSES // 2
+        classes = self._counts.classes
+        return classes.kind is not str and len(classes) <= MOST_CLASSES // 2
 
     @uninterrupted
     def _add_to_decaying_pairs(self, true: Array, predicted: Array, weights: Array | None) -> bool:
@@ -183,7 +183,7 @@ class Batches(EncodedBatches):
         return True
 
     def _refuse_text(self, waiting: int) -> None:
-        if not self._counts.classes.values:
+        if self._counts.classes.kind is None:
             self._counts.classes.code(waiting)
 
     def _allows_all(self, span: tuple[int, int]) -> bool:

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from streamcm.counting.columns import is_scalar
-from streamcm.counting.labels import Label, Spelling, as_label, listed
+from streamcm.counting.labels import Label, Spelling, as_label, likeness, listed
 from streamcm.counting.vocabulary import MOST_CLASSES, Classes
 from streamcm.errors import InputError, shown
 
@@ -26,8 +26,8 @@ class ClassRules:
     def checked(
         cls, positive: Any = None, labels: Any = None, ignore: Any = None, missing: str = "raise"
     ) -> ClassRules:
-        if missing not in ("raise", "skip"):
-            raise InputError(f"missing must be 'raise' or 'skip', not {shown(missing)}")
+        if missing not in ("raise", "skip", "wrong"):
+            raise InputError(f"missing must be 'raise', 'skip' or 'wrong', not {shown(missing)}")
         if is_scalar(ignore):
             ignore = () if ignore is None else [ignore]
         rules = cls(
@@ -42,6 +42,15 @@ class ClassRules:
         if positive is not None and not rules.allows(rules.positive):
             raise InputError(f"positive={rules.undeclared(rules.positive)}")
         return rules
+
+    def without_misses(self) -> ClassRules:
+        """These rules, for a state that has no cell for an event without a prediction."""
+        if self.missing == "wrong":
+            raise InputError(
+                "missing='wrong' belongs to a ConfusionMatrix. For scores and sets of labels, a "
+                "Monitor counts empty predictions as misses"
+            )
+        return self
 
     def new_classes(self) -> Classes:
         """Declared classes take the first codes, in their order."""
@@ -81,12 +90,29 @@ class ClassRules:
             )
         return 1
 
+    def like_positive(self, classes: Iterable[Any]) -> str | None:
+        """A class that the positive one may be a misspelling of."""
+        if self.labels is not None or not isinstance(self.positive, str):
+            return None
+        texts, wanted = (c for c in classes if isinstance(c, str)), likeness(self.positive)
+        return next((c for c in texts if c != self.positive and likeness(c) == wanted), None)
+
+    def check_positive_among(self, occurring: Collection[Any]) -> None:
+        if self.positive not in occurring and (near := self.like_positive(occurring)):
+            raise InputError(self.misspelt(near))
+
+    def misspelt(self, near: str) -> str:
+        return (
+            f"the positive class {shown(self.positive)} never occurs, but {shown(near)} does. "
+            "Give that as positive= (--positive), or name both with labels= (--labels)"
+        )
+
     def has_positive(self, occurring: Collection[Label]) -> bool:
         labels = occurring if self.labels is None else self.labels
         return self.positive is not None or self._is_binary(labels)
 
     def _is_binary(self, labels: Iterable[Label]) -> bool:
-        return all(label in (0, 1) or label in self.ignore for label in labels)
+        return all(label in (0, 1, None) or label in self.ignore for label in labels)
 
     def as_settings(self) -> dict[str, Any]:
         return {
@@ -95,6 +121,15 @@ class ClassRules:
             "ignore": list(self.ignore),
             "missing": self.missing,
         }
+
+
+def chosen_classes(labels: Any, name: str) -> list[Any]:
+    """The classes that an average is to be over."""
+    many = [labels] if is_scalar(labels) else labels
+    chosen = list(dict.fromkeys(_setting(label, name) for label in many))
+    if not chosen:
+        raise InputError(f"{name} is empty; leave it out to average over all classes")
+    return chosen
 
 
 def _setting(value: Any, name: str) -> Label | Spelling:

@@ -38,7 +38,8 @@ class ConfusionMatrix(RiverProtocol, Accumulator):
     labels:   the classes, in order. Others are refused.
     window:   `Last(n)` or `Decay(half_life)`; by default every event counts.
     ignore:   a true class, or several, whose events are dropped.
-    missing:  "skip" leaves out events with None or NaN, which are otherwise refused.
+    missing:  None and NaN are refused by default. "wrong" counts an empty or undeclared
+              prediction as a miss, and "skip" leaves out events that lack either value.
     """
 
     __slots__ = ()

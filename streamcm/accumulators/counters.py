@@ -15,7 +15,7 @@ from streamcm.errors import InputError, shown
 _MOST_PLAIN = 2**50  # Python adds floats faster than integers, and up to 2**53 as exactly
 _MOST_COUNTERS = 1 << 18
 _ROUNDING = 1e-9  # of a sum of weights, as a share of the heaviest that was ever in it
-_NEARLY_ALL = 1 - 1e-10  # what a revert of more leaves behind is taken for rounding
+_NEARLY_ALL = 1 - 1e-14  # what a revert of more leaves behind is taken for rounding
 
 
 class Counter:
@@ -143,7 +143,9 @@ class Counters:
         plain, weighed, weight, squares = map(np.array, zip(*rows, strict=True))
         cells = keyed(np.fromiter(self._by_event, np.int64), plain.astype(np.int64) + weighed)
         if weighed.any():
-            cells.sums = {WEIGHT: plain + weight, SQUARED_WEIGHT: plain + squares.clip(min=0)}
+            # Squares lose twice the digits to a heavy revert, but always lie within these bounds.
+            squares = squares.clip(weight * weight / weighed.clip(min=1), weight * weight)
+            cells.sums = {WEIGHT: plain + weight, SQUARED_WEIGHT: plain + squares}
         return cells
 
 

@@ -19,11 +19,12 @@ _NO_TIME = "decay by time needs each event's time, given as t="
 
 
 class DecayClock:
-    """Stored weights are as of `landmark`; `now` is the latest moment seen."""
+    """Stored weights are as of `landmark`; `latest` may be a wrong time, far ahead of `now`."""
 
     def __init__(self, window: Decay) -> None:
         self._window = window
         self.now: int | None = None
+        self.latest: int | None = None
         self.landmark = 0
         if isinstance(window.half_life, str):
             self._half_life: float = microseconds(window.half_life, "half_life")
@@ -82,7 +83,7 @@ class DecayClock:
         if time is None and not self._window.by_time:
             return (self.now or 0) + 1
         moment = self.read(time)
-        if self.now is not None and moment - self.now > self._max_gap:
+        if self.latest is not None and moment - self.latest > self._max_gap:
             raise InputError(self._too_far(moment))
         return moment
 
@@ -100,7 +101,10 @@ class DecayClock:
             if flags is not None and flags[rows].any():
                 raise RowError(str(cause), int(rows[flags[rows].argmax()]), "t")
         moments: Array = read.micros[rows]
-        start = moments[:1] if self.now is None else [self.now]
+        # A first batch is judged from its middle, so that one slow clock refuses no others.
+        start = (
+            np.sort(moments)[(len(rows) - 1) // 2 :][:1] if self.latest is None else [self.latest]
+        )
         too_far = np.diff(np.maximum.accumulate(np.concatenate([start, moments]))) > self._max_gap
         if too_far.any():
             first = too_far.argmax()
@@ -110,6 +114,6 @@ class DecayClock:
     def _too_far(self, moment: int) -> str:
         return (
             f"{np.datetime64(moment, 'us').astype('M8[s]')} is more than max_gap "
-            f"({self._window.max_gap}) after the latest event, and would wipe out all the "
-            "others; if the gap is real, call advance(t) first"
+            f"({self._window.max_gap}) after the latest event, so it is taken for a wrong time; "
+            "if the gap is real, call advance(t) first"
         )

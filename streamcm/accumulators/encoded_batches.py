@@ -17,6 +17,10 @@ from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
 
 MISSING_HINT = "a missing value is never a class; missing='skip' leaves such events out"
+NO_ANSWER_HINT = (
+    "a missing value is never a class; missing='wrong' counts such events as misses, and "
+    "missing='skip' leaves them out"
+)
 _PLAIN = (int, str, np.int64)  # these equal the classes that they stand for
 
 
@@ -27,23 +31,27 @@ class EncodedBatches:
         self._counts = counts
         at_once = counts.classes.integer_codes if counts.rules.labels is None else None
         encoder = Encoder(self.predicted_code, at_once)
-        self._encoders = Encoder(self.true_code) if counts.ignored else encoder, encoder
+        are_unlike = counts.ignored or counts.rules.missing == "wrong"
+        self._encoders = Encoder(self.true_code) if are_unlike else encoder, encoder
 
     def true_code(self, value: Any) -> int:
-        code = self.predicted_code(value)
+        code = self._code(value, may_be_wrong=False)
         return IGNORED if code in self._counts.ignored else code
 
     def predicted_code(self, value: Any) -> int:
+        return self._code(value, may_be_wrong=self._counts.rules.missing == "wrong")
+
+    def _code(self, value: Any, *, may_be_wrong: bool) -> int:
         counts = self._counts
         if isinstance(value, _PLAIN) and value in counts.classes.codes:
             return counts.classes.codes[value]
         label = as_label(value)
-        if label is None:
-            return MISSING
-        if not counts.rules.allows(label):
+        if label is not None and not counts.rules.allows(label):
             counts.classes.check_kind(label)
-            raise InputError(counts.rules.undeclared(label))
-        return counts.classes.code(label)
+            if not may_be_wrong:
+                raise InputError(counts.rules.undeclared(label))
+            label = None
+        return MISSING if label is None and not may_be_wrong else counts.classes.code(label)
 
     def codes(self, y_true: Any, y_pred: Any) -> tuple[int, int]:
         """One event's codes."""
@@ -99,7 +107,9 @@ class EncodedBatches:
         missing = (codes == MISSING).any(axis=0) & ~ignored
         if missing.any() and self._counts.rules.missing == "raise":
             row = int(missing.argmax())
-            raise RowError(MISSING_HINT, row, "y_true" if codes[0, row] == MISSING else "y_pred")
+            if codes[0, row] == MISSING:
+                raise RowError(MISSING_HINT, row, "y_true")
+            raise RowError(NO_ANSWER_HINT, row, "y_pred")
         if repeats is not None:
             ignored, missing = ignored * repeats, missing * repeats
         return {"ignored": int(ignored.sum()), "missing": int(missing.sum())}

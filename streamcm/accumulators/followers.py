@@ -32,12 +32,12 @@ def new_follower(
     metric, few = question.metric, len(counts.classes) <= FEW_CLASSES
     if metric.scope == "ordinal" or (metric.uses_tn and not few):
         return None
-    if metric.is_count and counts.decayed:
+    if (metric.is_count and counts.decayed) or question.omits_undefined:
         return None
     if (
         question.needs_class
         and label is None
-        and not counts.rules.has_positive(counts.classes.values)
+        and (not counts.rules.has_positive(counts.classes.values) or counts.doubts_positive)
     ):
         return None  # which class is positive depends on those that still occur
     code = counts.chosen_code(question, label)
@@ -47,7 +47,7 @@ def new_follower(
             hits = float(counts.ledger.cells.hits())
             return _growing_accuracy(tail, hits, float(counts.ledger.n))
         is_rate = not (metric.uses_tn or metric.is_count)
-        if question.average == "macro" and few and is_rate and not counts.ignored:
+        if question.average == "macro" and few and is_rate and not counts.unaveraged:
             return _growing_macro(tail, counts.margins(), question)
     if metric.name == "accuracy" and counts.ledger.window is None and not counts.decayed:
         return _changing_accuracy(tail, counts.margins())
@@ -85,7 +85,7 @@ class Running:
             right, wrong = sum(self.tp), sum(self.fn)
             self.tp, self.fp, self.fn = [right, 0], [0, wrong], [wrong, 0]
         self._pooled, self.position = pooled, 0  # how much of the tail is in them
-        self.ignored = set(counts.ignored)
+        self.ignored = set(counts.unaveraged)
         sizes = margins.tp + margins.fp + margins.fn
         weighs = sizes > 0
         self._faint = margins.weighted and bool((sizes[weighs] < _FAINT).any())

@@ -33,25 +33,46 @@ class Matrices:
 
     A `code` is the place of the class that a question is about, -1 for one that is absent or
     not needed, or EACH_CLASS for an answer for every class of every group.
+    The label None stands for no answer. Averages are `over` those classes, if they are given.
     """
 
-    def __init__(self, cells: Entries, rules: ClassRules, labels: Sequence[Label]) -> None:
-        self.cells, self._rules, self._labels = cells, rules, labels
+    def __init__(
+        self,
+        cells: Entries,
+        rules: ClassRules,
+        labels: Sequence[Label | None],
+        over: Sequence[Label] | None = None,
+    ) -> None:
+        chosen = np.zeros(0, np.int64)
+        if over is not None:
+            places = {label: place for place, label in enumerate(dict.fromkeys([*labels, *over]))}
+            labels, chosen = list(places), np.array([places[label] for label in over])
+        self.cells, self._rules, self._labels, self._over = cells, rules, labels, over
         self.count = int(cells.codes[0].max()) + 1
         slots = cells.codes[0].astype(np.int64) * len(labels) + cells.codes[1:]
+        always = (np.arange(self.count)[:, None] * len(labels) + chosen).ravel()
         if self.count * len(labels) <= 16 * len(cells):
             occurs = np.zeros(self.count * len(labels), bool)
-            occurs[slots] = True
+            occurs[slots] = occurs[always] = True
             filled = np.flatnonzero(occurs)
             self._slots = (occurs.cumsum(dtype=np.int32) - 1)[slots]
         else:
-            filled, inverse = np.unique(slots, return_inverse=True)
-            self._slots = inverse.reshape(slots.shape)
+            filled, inverse = np.unique(np.append(slots, always), return_inverse=True)
+            self._slots = inverse[: slots.size].reshape(slots.shape)
         # One entry for each class that occurs in a group.
         self.groups, self.classes = np.divmod(filled, len(labels))
         self._starts = run_starts(self.groups)
-        ignored = [labels.index(label) for label in rules.ignore if label in labels]
-        self._averaged = ~np.isin(self.classes, ignored)
+        if over is None:
+            ignored = [labels.index(label) for label in (*rules.ignore, None) if label in labels]
+            self.averaged = ~np.isin(self.classes, ignored)
+        else:
+            self.averaged = np.isin(self.classes, chosen)
+
+    @property
+    def true_slots(self) -> Array:
+        """For each cell, the place of its true class among `groups` and `classes`."""
+        slots: Array = self._slots[0]
+        return slots
 
     @cached_property
     def margins(self) -> RaggedMargins:
@@ -79,14 +100,14 @@ class Matrices:
             return binary_matrices(self.events, sums, code).interval(question, 1, z, seed)
 
         def statistic(cells: Entries) -> Array:
-            return Matrices(cells, self._rules, self._labels).answer(question, code)
+            return Matrices(cells, self._rules, self._labels, self._over).answer(question, code)
 
         low, high = resampled_bounds(self.cells, statistic, z, seed)
         margins = self.margins
         sparse = self._effective(lambda m: m.tp + m.fn) < FEWEST_EVENTS
         sparse |= self._effective(lambda m: m.fp + m.fn) < FEWEST_ERRORS
         sparse |= self._effective(lambda m: m.tp) < FEWEST_ERRORS  # hits can be as rare
-        sparse &= self.classes == code if question.needs_class else self._averaged
+        sparse &= self.classes == code if question.needs_class else self.averaged
         if sparse.any():
             others = [statistic(cells) for cells in self._with_unseen(sparse, z)]
             low, high = widened(low, high, self.answer(question, code), others)
@@ -95,7 +116,7 @@ class Matrices:
 
     def _margins_of(self, amounts: Array) -> RaggedMargins:
         tp, fp, fn = class_totals(self._slots[0], self._slots[1], amounts, len(self.groups))
-        return RaggedMargins(tp, fp, fn, self._averaged, self.classes, self._starts)
+        return RaggedMargins(tp, fp, fn, self.averaged, self.classes, self._starts)
 
     @cached_property
     def _squares(self) -> RaggedMargins:

@@ -11,10 +11,10 @@ from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.grouped import Matrices, binary_matrices
 from streamcm.accumulators.resampling import resampled_bounds, widened
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
-from streamcm.counting.label_sets import packed, unpacked
+from streamcm.counting.label_sets import NO_ANSWER, packed, set_counts, unpacked
 from streamcm.metrics.intervals import FEWEST_ERRORS, FEWEST_EVENTS, Bounds
 from streamcm.metrics.margins import Array, RaggedMargins, ratio
-from streamcm.metrics.multilabel import EVENT_ROW, SetCounts
+from streamcm.metrics.multilabel import EVENT_ROW
 from streamcm.metrics.question import Question, ask
 
 
@@ -23,9 +23,7 @@ class LabelSetGroups:
 
     def __init__(self, cells: Entries, triples: Array, labels: int) -> None:
         self.cells, self._triples, self._labels = cells, triples, labels
-        groups, rows, columns = cells.codes
-        outcomes = unpacked(triples[columns])
-        self.counts = SetCounts(groups, rows, outcomes, cells.events, cells.amounts, labels)
+        self.counts = set_counts(cells, triples, labels)
 
     @cached_property
     def events(self) -> RaggedMargins:
@@ -70,7 +68,8 @@ class LabelSetGroups:
         """These depend only on each event's triple, and events are independent."""
         events = self.cells[self.cells.codes[1] == EVENT_ROW]
         groups, amounts = events.codes[0], events.amounts * 1.0
-        is_wrong: Array = unpacked(self._triples[events.codes[2]])[1:].sum(axis=0) > 0
+        triples = self._triples[events.codes[2]]
+        is_wrong: Array = (unpacked(triples)[1:].sum(axis=0) > 0) | (triples >= NO_ANSWER)
         if question.name == "subset_accuracy":
             pairs = events.at(groups, np.ones_like(groups), ~is_wrong)
             return Matrices(pairs, ClassRules(), [0, 1]).interval(ask("accuracy"), -1, z)

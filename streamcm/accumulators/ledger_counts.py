@@ -11,11 +11,12 @@ import numpy as np
 
 from streamcm.accumulators.base import check_room, check_same_settings
 from streamcm.accumulators.class_rules import ClassRules
-from streamcm.accumulators.ledgers import DecayLedger, Ledger, Store, new_ledger
+from streamcm.accumulators.ledgers import DecayLedger, LastLedger, Ledger, Store
+from streamcm.accumulators.timed_ledger import TimedLedger
 from streamcm.accumulators.windows import Decay, Last, check_window_merges
 from streamcm.counting.entries import Entries
 from streamcm.counting.labels import Label
-from streamcm.errors import InputError
+from streamcm.errors import InputError, shown
 from streamcm.metrics.margins import Array
 
 
@@ -24,7 +25,7 @@ class LedgerCounts(ABC, Generic[Store]):
 
     def __init__(self, rules: ClassRules, window: Last | Decay | None, store: type[Store]) -> None:
         self.rules, self.classes = rules, rules.new_classes()
-        self.ledger: Ledger[Store] = new_ledger(window, store, *self._sizes())
+        self.ledger: Ledger[Store] = _new_ledger(window, store, *self._sizes())
         self.left_out: Counter[str] = Counter()
 
     @abstractmethod
@@ -35,7 +36,7 @@ class LedgerCounts(ABC, Generic[Store]):
         """Counts with these settings, but no window."""
 
     @abstractmethod
-    def recoded(self, values: Sequence[Label], entries: Entries) -> Entries:
+    def recoded(self, values: Sequence[Label | None], entries: Entries) -> Entries:
         """Entries whose classes point into `values`, under our codes. New classes join, or none."""
 
     def settings(self) -> dict[str, Any]:
@@ -52,7 +53,7 @@ class LedgerCounts(ABC, Generic[Store]):
             twin.ledger = self.ledger.like(*twin._sizes())
         twin.ledger.expired, twin.left_out = self.ledger.expired, self.left_out.copy()
         entries = self.ledger.contents() if windowed else self.ledger.present()
-        twin.ledger.add(twin.recoded(self.classes.values, entries))
+        twin.ledger.restore(twin.recoded(self.classes.values, entries), self.ledger.dates())
         return twin
 
     def absorb(self, other: Self) -> None:
@@ -66,13 +67,15 @@ class LedgerCounts(ABC, Generic[Store]):
             self.left_out.update(other.left_out)
 
     def _add_cells_of(self, other: Self) -> None:
-        entries = self.recoded(other.classes.values, other.ledger.present())
-        if isinstance(self.ledger, DecayLedger) and isinstance(other.ledger, DecayLedger):
-            self.ledger.add_decayed(entries, other.ledger.clock.now)
+        entries = self.recoded(other.classes.values, other.ledger.contents())
+        if isinstance(self.ledger, TimedLedger) and isinstance(other.ledger, TimedLedger):
+            self.ledger.absorb(entries, other.ledger)
         else:
             self.ledger.add(entries)
 
-    def _codes_for(self, values: Sequence[Label], used: Array, code: Callable[[Any], int]) -> Array:
+    def _codes_for(
+        self, values: Sequence[Label | None], used: Array, code: Callable[[Any], int]
+    ) -> Array:
         """Our code for each of `values` that is among the `used` places."""
         is_used, codes = np.zeros(len(values), bool), np.zeros(len(values), np.int32)
         is_used[used], known = True, len(self.classes)
@@ -83,3 +86,16 @@ class LedgerCounts(ABC, Generic[Store]):
             raise
         self.reserve()
         return codes
+
+
+def _new_ledger(window: Last | Decay | None, store: type[Store], *sizes: int) -> Ledger[Store]:
+    if window is None:
+        return Ledger(store, *sizes)
+    if isinstance(window, Last):
+        return LastLedger(window, store, *sizes)
+    if isinstance(window, Decay):
+        return (TimedLedger if window.by_time else DecayLedger)(window, store, *sizes)
+    raise InputError(
+        f"window must be Last(n) or Decay(half_life), not {shown(window)}; "
+        "windows of event time belong to a Monitor"
+    )

@@ -14,7 +14,8 @@ from streamcm.accumulators.decay_clock import DecayClock
 from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
-from streamcm.errors import InputError, shown
+from streamcm.errors import InputError
+from streamcm.metrics.margins import Array
 
 Store = TypeVar("Store", bound=Cells)
 _CACHED = 1 << 14  # events whose weights stay in the cache
@@ -64,14 +65,19 @@ class Ledger(Generic[Store]):
         return self.cells.entries()
 
     def contents(self) -> Entries:
-        """What `add` needs to rebuild this ledger."""
+        """What `restore` needs to rebuild this ledger, with `dates`."""
         return self.cells.entries()
+
+    def dates(self) -> Array | None:
+        """Under decay by time, the moment as of which each of the contents has its weights."""
+        return None
+
+    def restore(self, entries: Entries, dates: Array | None) -> None:
+        self.add(entries)
 
     def like(self, *sizes: int) -> Ledger[Store]:
         """An empty ledger at the same point of the stream."""
-        twin = new_ledger(self.window, self._new_store, *sizes)
-        twin.expired = self.expired
-        return twin
+        return Ledger(self._new_store, *sizes)
 
 
 class LastLedger(Ledger[Store]):
@@ -114,6 +120,9 @@ class LastLedger(Ledger[Store]):
             return Entries.none(len(self._sizes))
         self._events = deque([Entries.joined(self._events)])
         return self._events[0]
+
+    def like(self, *sizes: int) -> Ledger[Store]:
+        return LastLedger(self.window, self._new_store, *sizes)
 
     def oldest(self, events: int) -> Entries:
         parts = [Entries.none(len(self._sizes))]
@@ -166,15 +175,6 @@ class DecayLedger(Ledger[Store]):
             self._cells = self._new_store(*self._sizes)
             self._cells.add(shrunk)
 
-    def run_on_to(self, time: Any) -> None:
-        self.advance(self.clock.read(time))
-
-    def add_decayed(self, entries: Entries, now: int | None) -> None:
-        """Add cells whose weights are as of `now`."""
-        if now is not None:
-            self.advance(now)
-            self.add(entries.scaled(self.clock.boost(now)))
-
     def present(self) -> Entries:
         return self._cells.entries().scaled(self.scale)
 
@@ -182,16 +182,3 @@ class DecayLedger(Ledger[Store]):
         twin = DecayLedger(self.window, self._new_store, *sizes)
         twin.clock.now, twin.clock.landmark = self.clock.now, self.clock.landmark
         return twin
-
-
-def new_ledger(window: Last | Decay | None, store: type[Store], *sizes: int) -> Ledger[Store]:
-    if window is None:
-        return Ledger(store, *sizes)
-    if isinstance(window, Last):
-        return LastLedger(window, store, *sizes)
-    if isinstance(window, Decay):
-        return DecayLedger(window, store, *sizes)
-    raise InputError(
-        f"window must be Last(n) or Decay(half_life), not {shown(window)}; "
-        "windows of event time belong to a Monitor"
-    )

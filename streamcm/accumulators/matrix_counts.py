@@ -26,11 +26,26 @@ _EXACT_IN_FLOATS = 2**46  # events, even when they are summed over a few classes
 
 
 class MatrixCounts(LedgerCounts[PairCells]):
+    """An event that has no answer is predicted as None, which has a code but is no class."""
+
     def __init__(self, rules: ClassRules, window: Last | Decay | None = None) -> None:
         super().__init__(rules, window, PairCells)
         self.ignored = [self.classes.codes[value] for value in rules.ignore]
         self.decayed = isinstance(window, Decay)
         self.heaviest_reverted = 0.0
+        self._like_positive = 0, False  # among so many classes
+
+    @property
+    def unaveraged(self) -> list[int]:
+        codes = self.classes.codes
+        return [*self.ignored, codes[None]] if None in codes else self.ignored
+
+    @property
+    def doubts_positive(self) -> bool:
+        """Whether some class is so like the positive one that either may be a misspelling."""
+        if self._like_positive[0] != len(values := self.classes.values):
+            self._like_positive = len(values), self.rules.like_positive(values) is not None
+        return self._like_positive[1]
 
     def _sizes(self) -> tuple[int, int]:
         classes = len(self.classes.values)
@@ -41,7 +56,7 @@ class MatrixCounts(LedgerCounts[PairCells]):
         twin.decayed, twin.heaviest_reverted = self.decayed, self.heaviest_reverted
         return twin
 
-    def recoded(self, values: Sequence[Label], entries: Entries) -> Entries:
+    def recoded(self, values: Sequence[Label | None], entries: Entries) -> Entries:
         codes = self._codes_for(values, entries.codes, self.classes.code)
         return Entries(codes.take(entries.codes), entries.counts, entries.sums)
 
@@ -57,12 +72,17 @@ class MatrixCounts(LedgerCounts[PairCells]):
 
     def occurring(self) -> list[Label]:
         events = self.ledger.cells.totals().events
-        return [self.classes.values[c] for c in np.flatnonzero(events.any(axis=0)).tolist()]
+        values = (self.classes.values[c] for c in np.flatnonzero(events.any(axis=0)).tolist())
+        return [value for value in values if value is not None]
+
+    def unanswered(self) -> int:
+        code = self.classes.codes.get(None)
+        return 0 if code is None else int(self.ledger.cells.totals().events[1, code])
 
     def labels(self) -> list[Label]:
         return self.rules.shown_labels(set(self.occurring()))
 
-    def positions(self, labels: Sequence[Label]) -> Array:
+    def positions(self, labels: Sequence[Label | None]) -> Array:
         """Each code's place among `labels`, or -1."""
         place = {label: position for position, label in enumerate(labels)}
         return np.array([place.get(value, -1) for value in self.classes.values], np.int32)
@@ -84,6 +104,8 @@ class MatrixCounts(LedgerCounts[PairCells]):
             return -1
         if label is not None:
             return self.code_of(label)
+        if self.doubts_positive:
+            self.rules.check_positive_among(self.occurring())
         # Only a class that is neither 0 nor 1 makes it matter which ones still occur.
         seen = [] if self.rules.has_positive(self.classes.values) else self.occurring()
         return self.classes.codes.get(self.rules.positive_among(seen, question.name), -1)
@@ -95,8 +117,8 @@ class MatrixCounts(LedgerCounts[PairCells]):
             faded = amounts.sum(axis=0) * self.ledger.scale < FADED
             amounts = amounts * np.where(faded, 0.0, self.ledger.scale if scaled else 1.0)
         averaged: Any = (amounts if self.decayed else events).any(axis=0)
-        if self.ignored:
-            averaged[self.ignored] = False
+        if unaveraged := self.unaveraged:
+            averaged[unaveraged] = False
         return Margins(amounts[0], amounts[1], amounts[2], averaged)
 
     def answer(self, question: Question, label: Any) -> Any:
@@ -118,7 +140,7 @@ class MatrixCounts(LedgerCounts[PairCells]):
         None leaves the question to the arrays, which also raise the errors.
         """
         metric, ledger = question.metric, self.ledger
-        if metric.scope == "ordinal" or len(self.classes.values) > FEW_CLASSES or self.ignored:
+        if metric.scope == "ordinal" or len(self.classes.values) > FEW_CLASSES or self.unaveraged:
             return None
         needs_counts = metric.uses_tn or metric.is_count  # with weights, tn would carry residue
         if ledger.n > _EXACT_IN_FLOATS or (needs_counts and ledger.cells.weighted):

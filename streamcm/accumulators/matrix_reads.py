@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from streamcm.accumulators.class_rules import chosen_classes
 from streamcm.accumulators.matrix_counts import FADED
 from streamcm.accumulators.matrix_state import MatrixState
 from streamcm.counting.entries import WEIGHT, Entries
@@ -24,11 +25,13 @@ if TYPE_CHECKING:
 
 Normalize = Literal["true", "pred", "all"] | None
 MOST_DENSE_CLASSES = 20_000
+# In a tally: predictions whose labels are still coming. The counted ones are then no fair sample.
+AWAITING_LABEL = "awaiting_label"
 
 
 class ConfusedPair(NamedTuple):
     true: Label
-    predicted: Label
+    predicted: Label | None
     amount: float
 
 
@@ -51,25 +54,36 @@ class MatrixReads(MatrixState):
             reasons = {**counts.left_out, "expired": counts.ledger.expired}
             return tally_of(counts.ledger.n, reasons)
 
-    def _cells(self) -> tuple[list[Label], Entries]:
-        """The labels, and the filled cells by their places among them, row by row."""
+    def _cells(self) -> tuple[list[Any], Entries]:
+        """The labels, then None if an event has no answer; and the filled cells, row by row."""
         with self._lock:
             counts = self._settled()
-            labels, cells = counts.labels(), counts.ledger.present()
+            labels = [*counts.labels(), *[None][: counts.unanswered()]]
+            cells = counts.ledger.present()
             rows, columns = counts.positions(labels).take(cells.codes)
         return labels, cells.at(rows, columns)[np.argsort(rows * np.int64(len(labels)) + columns)]
 
     def to_numpy(self, normalize: Normalize = None, zero_division: float = math.nan) -> Array:
-        """The matrix in the order of `labels`, or shares of each "true", "pred" or of "all"."""
+        """The matrix in the order of `labels`, or shares of each "true", "pred" or of "all".
+
+        Events without an answer are in no column, but in the totals that shares are of.
+        """
+        labels, matrix = self._grid(normalize, zero_division)
+        return matrix[:, : len(matrix)].copy() if None in labels else matrix
+
+    def _grid(
+        self, normalize: Normalize = None, zero_division: float = math.nan
+    ) -> tuple[list[Any], Array]:
+        """A row for each class, and a column for each of `_cells`' labels."""
         labels, cells = self._cells()
         if len(labels) > MOST_DENSE_CLASSES:
             raise InputError(
                 f"{len(labels):,} classes are more than the limit of {MOST_DENSE_CLASSES:,} for "
                 "a dense matrix; to_arrow() gives the filled cells"
             )
-        matrix = np.zeros((len(labels), len(labels)), cells.amounts.dtype)
+        matrix = np.zeros((len(labels) - (None in labels), len(labels)), cells.amounts.dtype)
         matrix[cells.codes[0], cells.codes[1]] = cells.amounts
-        return normalized(matrix, normalize, zero_division)
+        return labels, normalized(matrix, normalize, zero_division)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.to_numpy(), dtype)
@@ -122,14 +136,17 @@ class MatrixReads(MatrixState):
         return [ClassValue(labels[c], values[c].item(), support[c].item()) for c in chosen]
 
     def cost(self, costs: Mapping[tuple[Any, Any], float] | Any) -> float:
-        """The total under `{(true, predicted): cost}`, or a matrix in the order of `labels`."""
+        """The total under `{(true, predicted): cost}`, or a matrix in the order of `labels`.
+
+        No answer costs as much as its class's dearest error, unless `(true, None)` has a cost.
+        """
         frozen = self.snapshot()
         if isinstance(costs, Mapping):
-            prices = _finite_costs(list(costs.values()))
-            return math.fsum(
-                frozen[cell] * price for cell, price in zip(costs, prices, strict=True)
-            )
-        labels, cells = frozen._cells()
+            named = dict(zip(costs, _finite_costs(list(costs.values())).tolist(), strict=True))
+            amounts = [frozen[cell] * price for cell, price in named.items()]  # which checks them
+            unpriced = prices_of_no_answer(named).items()
+            return math.fsum([*amounts, *(frozen[cell] * price for cell, price in unpriced)])
+        labels, cells = frozen.labels, frozen._cells()[1]
         grid = costs if isinstance(costs, np.ndarray) else np.asarray(costs, object)
         if grid.shape != (len(labels), len(labels)):
             raise InputError(
@@ -137,6 +154,7 @@ class MatrixReads(MatrixState):
                 f"{len(labels)} matrix in the order of the labels, not one of shape {grid.shape}"
             )
         prices = _finite_costs(np.ravel(grid)).reshape(grid.shape)
+        prices = np.column_stack([prices, prices.max(axis=1, initial=-math.inf)])
         return math.fsum(prices[cells.codes[0], cells.codes[1]] * cells.amounts)
 
     def interval(
@@ -147,6 +165,7 @@ class MatrixReads(MatrixState):
         label: Any = None,
         average: str | None = None,
         beta: float | None = None,
+        labels: Iterable[Any] | None = None,
         seed: int = 0,
     ) -> Interval:
         """(low, high): where the metric of all such events lies, with confidence `level`."""
@@ -154,14 +173,16 @@ class MatrixReads(MatrixState):
 
         question, z = ask(metric, average, beta), normal_quantile(level)
         frozen = self.snapshot()
-        counts, (labels, cells) = frozen._counts, frozen._cells()
-        if math.isnan(counts.answer(question, label)) or not len(cells):
+        counts, (classes, cells) = frozen._counts, frozen._cells()
+        chosen = None if labels is None else chosen_classes(labels, "labels")
+        value = frozen._answer(metric, label, average or "binary", beta, None, chosen)  # type: ignore[arg-type]
+        if math.isnan(value) or not len(cells) or counts.left_out[AWAITING_LABEL]:
             return Interval(math.nan, math.nan)
         code = counts.chosen_code(question, label)
-        place = -1 if code < 0 else int(counts.positions(labels)[code])
+        place = -1 if code < 0 else int(counts.positions(classes)[code])
         if counts.decayed:  # only the events that still weigh something are evidence
             cells = cells[cells.amounts > FADED]
-        matrices = Matrices(cells.as_one_group(), counts.rules, labels)
+        matrices = Matrices(cells.as_one_group(), counts.rules, classes, chosen)
         return matrices.interval(question, place, z, seed).only()
 
     def report(self, digits: int = 4) -> str:
@@ -192,6 +213,15 @@ class MatrixReads(MatrixState):
 def tally_of(counted: int, reasons: Mapping[str, int]) -> dict[str, int]:
     left_out = {reason: reasons[reason] for reason in sorted(reasons) if reasons[reason]}
     return {"received": counted + sum(left_out.values()), "counted": counted, **left_out}
+
+
+def prices_of_no_answer(prices: Mapping[tuple[Any, Any], float]) -> dict[tuple[Any, None], float]:
+    """For each true class that has none: its highest price, so that not answering saves nothing."""
+    highest: dict[tuple[Any, None], float] = {}
+    for (true, _), price in prices.items():
+        if (true, None) not in prices:
+            highest[true, None] = max(price, highest.get((true, None), 0.0))
+    return highest
 
 
 def normalized(matrix: Array, normalize: Normalize, zero_division: float = math.nan) -> Array:

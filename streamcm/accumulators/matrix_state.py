@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamcm.accumulators.class_rules import chosen_classes
 from streamcm.accumulators.locked import LedgerState
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.metric_methods import Average, MetricMethods
@@ -13,7 +15,7 @@ from streamcm.counting.entries import WEIGHT
 from streamcm.counting.labels import Label
 from streamcm.errors import InputError, shown
 from streamcm.metrics.margins import Margins
-from streamcm.metrics.question import Question, ask
+from streamcm.metrics.question import Question, ask, check_averaged
 
 if TYPE_CHECKING:
     from streamcm.accumulators.snapshot import Snapshot
@@ -43,6 +45,12 @@ class MatrixState(MetricMethods, LedgerState[MatrixCounts]):
             return self._settled().labels()
 
     @property
+    def unanswered(self) -> int:
+        """How many of the events have no prediction, and count as misses."""
+        with self._lock:
+            return self._settled().unanswered()
+
+    @property
     def positive(self) -> Label | None:
         """The class that binary metrics are about, or None if they need `label=`."""
         with self._lock:
@@ -57,7 +65,9 @@ class MatrixState(MetricMethods, LedgerState[MatrixCounts]):
             raise InputError(f"name a cell as [true, predicted], not {shown(cell)}")
         with self._lock:
             counts = self._settled()
-            value = counts.ledger.cells.get([counts.code_of(label) for label in cell], WEIGHT)
+            (true, predicted), no_answer = cell, counts.classes.codes.get(None, -1)
+            column = no_answer if predicted is None else counts.code_of(predicted)
+            value = counts.ledger.cells.get([counts.code_of(true), column], WEIGHT)
             return value * counts.ledger.scale if counts.decayed else value
 
     __iter__ = None  # __getitem__ would otherwise make this look like a sequence
@@ -69,10 +79,14 @@ class MatrixState(MetricMethods, LedgerState[MatrixCounts]):
         average: Average | None,
         beta: float | None,
         zero_division: float | None,
+        labels: Iterable[Any] | None,
     ) -> Any:
         question = ask(name, None if average == "binary" else average, beta, zero_division)
         if average is None and question.needs_class and label is None:
-            return self._by_label()[1].each_class(question)
+            return self._by_label(labels)[1].each_class(question)
+        if labels is not None:
+            check_averaged(question, label)
+            return self._by_label(labels)[1].answer(question).item()
         keys: tuple[Any, ...] = ((name, label, average, beta, zero_division),)
         if label is None and beta is None and zero_division is None:
             is_full_name = average in (None, "binary") or name.startswith(f"{average}_")
@@ -83,11 +97,17 @@ class MatrixState(MetricMethods, LedgerState[MatrixCounts]):
     def _locked_answer(self, question: Question, label: Any, keys: tuple[Any, ...]) -> Any:
         return self._settled().answer(question, label)
 
-    def _by_label(self) -> tuple[list[Label], Margins]:
+    def _by_label(self, chosen: Iterable[Any] | None = None) -> tuple[list[Label], Margins]:
+        """Of all classes; or of the chosen ones, which join averages whether or not they occur."""
         with self._lock:
             counts = self._settled()
-            labels, by_code = counts.labels(), counts.margins()
-            # A class with no code, such as a 1 that has not come yet, takes the added zero.
-            codes = [counts.classes.codes.get(label, -1) for label in labels]
-            parts = by_code.tp, by_code.fp, by_code.fn, by_code.averaged
-            return labels, Margins(*(np.append(p, p.dtype.type(0))[codes] for p in parts))
+            labels = counts.labels() if chosen is None else chosen_classes(chosen, "labels")
+            find = counts.classes.codes.get
+            codes = [find(c, -1) if chosen is None else counts.code_of(c) for c in labels]
+            by_code = counts.margins()
+        # A class with no code, such as a 1 that has not come yet, takes the added value.
+        parts = by_code.tp, by_code.fp, by_code.fn, by_code.averaged
+        margins = Margins(*(np.append(p, p.dtype.type(0))[codes] for p in parts))
+        margins.tn = np.append(by_code.tn, by_code.total)[codes]
+        margins.averaged |= chosen is not None
+        return labels, margins

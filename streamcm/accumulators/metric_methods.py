@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, Literal, Protocol, overload
 
 import numpy as np
@@ -11,6 +12,7 @@ from streamcm.metrics.catalog import METRICS
 from streamcm.metrics.question import AVERAGES
 
 Average = Literal["binary", "macro", "micro", "weighted"]
+Classes = Iterable[Any] | None
 # A follower that cannot answer leaves the question to the counts.
 NO_QUICK_ANSWER = (KeyError, StopIteration, TypeError, ValueError, IndexError, ZeroDivisionError)
 
@@ -18,12 +20,16 @@ NO_QUICK_ANSWER = (KeyError, StopIteration, TypeError, ValueError, IndexError, Z
 class ClassMetric(Protocol):
     @overload
     def __call__(
-        self, label: Any = None, average: Average = "binary", zero_division: float | None = None
+        self,
+        label: Any = None,
+        average: Average = "binary",
+        zero_division: float | None = None,
+        labels: Classes = None,
     ) -> float: ...
 
     @overload
     def __call__(
-        self, *, average: None, zero_division: float | None = None
+        self, *, average: None, zero_division: float | None = None, labels: Classes = None
     ) -> NDArray[np.float64]: ...
 
 
@@ -39,16 +45,19 @@ def _class_metric(name: str) -> ClassMetric:
         label: Any = None,
         average: Average | None = "binary",
         zero_division: float | None = None,
+        labels: Classes = None,
     ) -> Any:
         try:
-            if label is None and zero_division is None:
-                return next(self._followers[full_names[average]])
-            return next(self._followers[name, label, average, None, zero_division])
+            if labels is None:
+                if label is None and zero_division is None:
+                    return next(self._followers[full_names[average]])
+                return next(self._followers[name, label, average, None, zero_division])
         except NO_QUICK_ANSWER:
             pass
-        return self._answer(name, label, average, None, zero_division)
+        return self._answer(name, label, average, None, zero_division, labels)
 
     how = "For the positive class, for `label`, averaged, or with `average=None` for each class."
+    how += " `labels` chooses the classes of either."
     return _named(method, name, how)  # type: ignore[no-any-return]
 
 
@@ -59,7 +68,7 @@ def _matrix_metric(name: str) -> MatrixMetric:
                 return next(self._followers[name])
         except NO_QUICK_ANSWER:
             pass
-        return self._answer(name, None, "binary", None, zero_division)
+        return self._answer(name, None, "binary", None, zero_division, None)
 
     return _named(method, name, "")  # type: ignore[no-any-return]
 
@@ -86,6 +95,7 @@ class MetricMethods:
         average: Average | None,
         beta: float | None,
         zero_division: float | None,
+        labels: Classes,
     ) -> Any:
         raise NotImplementedError
 
@@ -97,6 +107,7 @@ class MetricMethods:
         average: Average = "binary",
         beta: float | None = None,
         zero_division: float | None = None,
+        labels: Classes = None,
     ) -> float: ...
 
     @overload
@@ -107,6 +118,7 @@ class MetricMethods:
         average: None,
         beta: float | None = None,
         zero_division: float | None = None,
+        labels: Classes = None,
     ) -> NDArray[np.float64]: ...
 
     def metric(
@@ -116,15 +128,17 @@ class MetricMethods:
         average: Average | None = "binary",
         beta: float | None = None,
         zero_division: float | None = None,
+        labels: Classes = None,
     ) -> Any:
-        """Any metric by name, such as "accuracy", "recall" or "macro_f1"."""
+        """Any metric by name, such as "accuracy" or "macro_f1", whose classes `labels` chooses."""
         try:
-            if label is None and beta is None and zero_division is None and average == "binary":
-                return next(self._followers[name])
-            return next(self._followers[name, label, average, beta, zero_division])
+            if labels is None:
+                if label is None and beta is None and zero_division is None and average == "binary":
+                    return next(self._followers[name])
+                return next(self._followers[name, label, average, beta, zero_division])
         except NO_QUICK_ANSWER:
             pass
-        return self._answer(name, label, average, beta, zero_division)
+        return self._answer(name, label, average, beta, zero_division, labels)
 
     def fbeta(
         self,
@@ -132,9 +146,10 @@ class MetricMethods:
         label: Any = None,
         average: Average | None = "binary",
         zero_division: float | None = None,
+        labels: Classes = None,
     ) -> Any:
         """F1 with recall counting `beta` times as much as precision."""
-        return self.metric("fbeta", label, average, beta, zero_division)  # type: ignore[arg-type]
+        return self.metric("fbeta", label, average, beta, zero_division, labels)  # type: ignore[arg-type]
 
     tp = _class_metric("tp")
     fp = _class_metric("fp")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamcm.accumulators.base import Accumulator
-from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.class_rules import ClassRules, chosen_classes
 from streamcm.accumulators.locked import LockedState
 from streamcm.accumulators.matrix_reads import class_question, tally_of
 from streamcm.accumulators.multilabel_counts import MultilabelCounts
@@ -18,6 +18,7 @@ from streamcm.errors import InputError, shown
 from streamcm.metrics.intervals import Interval, normal_quantile
 from streamcm.metrics.margins import Array, one_against_rest
 from streamcm.metrics.multilabel import SetCounts, ask_of_sets
+from streamcm.metrics.question import check_averaged
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -48,6 +49,11 @@ class MultilabelReads(LockedState[MultilabelCounts]):
         return float(self._reading()[1].total_weight[0])
 
     @property
+    def unanswered(self) -> int:
+        """In a monitor's snapshot, the events whose prediction was missing or undeclared."""
+        return int(self._reading()[1].unanswered[0])
+
+    @property
     def weighted(self) -> bool:
         """Whether the cells hold weights rather than plain counts."""
         return self._reading()[1].amounts.dtype.kind == "f"
@@ -70,9 +76,15 @@ class MultilabelReads(LockedState[MultilabelCounts]):
         average: str | None = None,
         beta: float | None = None,
         zero_division: float | None = None,
+        labels: Iterable[Any] | None = None,
     ) -> Any:
         """A metric by name: "subset_accuracy", "micro_f1", "samples_f1", or "f1" for `label`."""
         question = ask_of_sets(name, average, beta, zero_division)
+        if labels is not None:
+            check_averaged(question, label)
+            frozen = self.snapshot()
+            rows = [frozen._counts_and_row(each)[1] for each in chosen_classes(labels, "labels")]
+            return frozen._reading()[1].margins_of(np.array(rows)).answer(question).item()
         if label is None and question.needs_class:
             raise InputError(
                 f"{name} is about one label: choose it with label=, or average, as in "

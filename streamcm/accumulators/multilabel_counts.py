@@ -16,7 +16,7 @@ from streamcm.counting.cells import Cells
 from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import Entries, weight_sums
 from streamcm.counting.interrupts import uninterrupted
-from streamcm.counting.label_sets import TP, LabelSets, unpacked
+from streamcm.counting.label_sets import TP, LabelSets, set_counts
 from streamcm.counting.labels import Label, as_label
 from streamcm.counting.numbers import as_weight, weights_of
 from streamcm.counting.set_columns import SetColumn, as_sets
@@ -32,7 +32,7 @@ class MultilabelCounts:
     """Not thread-safe: its owner holds the lock."""
 
     def __init__(self, rules: ClassRules) -> None:
-        self.rules = rules
+        self.rules = rules.without_misses()
         self.rows = Classes([None, *(rules.labels or ())])
         self.sets = LabelSets(self.rows, Encoder(self._row), rules.labels)
         self.n = self.skipped = 0
@@ -186,8 +186,5 @@ class MultilabelCounts:
             labels, triples, cells = self.contents()
             if not len(cells):  # one group must exist, to have no events
                 cells = Entries(np.array([[EVENT_ROW], [TP]]), np.zeros(1, np.int64))
-            rows, columns = cells.codes
-            groups, outcomes = np.zeros_like(rows), unpacked(triples[columns])
-            counts = SetCounts(groups, rows, outcomes, cells.events, cells.amounts, len(labels))
-            self._reading = labels, counts
+            self._reading = labels, set_counts(cells.as_one_group(), triples, len(labels))
         return self._reading

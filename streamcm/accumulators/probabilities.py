@@ -23,8 +23,8 @@ from streamcm.accumulators.probability_input import (
     NAME,
     as_matrix,
     as_row,
+    distributions,
     is_distribution,
-    unscored_rows,
 )
 from streamcm.accumulators.score_batches import left_out_of
 from streamcm.accumulators.snapshot import Snapshot
@@ -112,7 +112,7 @@ class ClassProbabilities(LockedState[ProbabilityCounts], Accumulator):
         counts, true = self._counts, as_column(y_true, "y_true")
         matrix = as_matrix(y_proba, counts.labels)
         weights = weights_of(w, {"y_true": true, NAME: matrix})
-        unscored, rows = unscored_rows(matrix), np.empty(len(matrix), np.int32)
+        (matrix, unscored), rows = distributions(matrix), np.empty(len(matrix), np.int32)
         with self._lock:
             self._encoder.encode(true, rows)
             if error := self._encoder.refusal(rows, "y_true"):

@@ -25,7 +25,7 @@ class ProbabilityCounts:
     """Not thread-safe: its owner holds the lock. A class's code is its place in the labels."""
 
     def __init__(self, rules: ClassRules) -> None:
-        self.rules, self.labels, self.bins = rules, rules.labels or (), bins_for()
+        self.rules, self.labels, self.bins = rules.without_misses(), rules.labels or (), bins_for()
         classes = len(self.labels)
         if not 2 <= classes <= MOST_CLASSES:
             raise InputError(f"labels must name 2 to {MOST_CLASSES:,} classes, in column order")

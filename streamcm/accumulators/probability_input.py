@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streamcm.counting.bins import ROUNDING
 from streamcm.counting.columns import as_column, check_lengths, is_scalar
 from streamcm.counting.labels import Label, as_label, listed
 from streamcm.counting.numbers import as_numbers
@@ -67,19 +68,20 @@ def as_matrix(table: Any, labels: Sequence[Label]) -> Array:
     return np.stack([_numbers(column, 1) for column in columns.values()], axis=1)
 
 
-def unscored_rows(matrix: Array) -> Array:
-    """The rows with a NaN. Raises for one that is not a distribution."""
+def distributions(matrix: Array) -> tuple[Array, Array]:
+    """The matrix within 0 and 1, and its rows with a NaN. Raises for any other odd row."""
     if len(matrix) and not (matrix.min() >= 0 and matrix.max() <= 1):
-        outside = np.argwhere((matrix < 0) | (matrix > 1))
+        outside = np.argwhere((matrix < -ROUNDING) | (matrix > 1 + ROUNDING))
         if len(outside):
             row, column = outside[0].tolist()
             cause = f"{shown(matrix[row, column])} is not a probability; logits need a softmax"
             raise RowError(cause, row, NAME)
+        matrix = matrix.clip(0, 1)
     totals = matrix.sum(axis=1, dtype=np.float64)
     if (off := abs(totals - 1) > _SUM_TOLERANCE).any():
         row = int(off.argmax())
         raise RowError(f"the probabilities add up to {totals[row]:.4g}, not to 1", row, NAME)
-    return np.isnan(totals)  # type: ignore[no-any-return]
+    return matrix, np.isnan(totals)
 
 
 def _chosen(names: list[Any], labels: Sequence[Label]) -> list[Any]:

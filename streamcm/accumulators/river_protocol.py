@@ -81,7 +81,7 @@ class RiverProtocol(SingleEvents):
     @property
     def classes(self) -> list[Label]:
         """The classes that occur and join averages."""
-        return sorted(self._sums().outcomes.keys() - self._counts.rules.ignore)
+        return sorted(self._sums().outcomes.keys() - {None, *self._counts.rules.ignore})
 
     @property
     def sum_row(self) -> Mapping[Label, float]:

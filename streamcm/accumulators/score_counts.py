@@ -21,7 +21,7 @@ from streamcm.metrics.score_cells import SCORE_SUMS, ScoreCells
 
 
 class ScoreCounts(LedgerCounts[Cells]):
-    """Label metrics are read at `threshold`."""
+    """Label metrics are read at `threshold`. Events without a score lie one past the last bin."""
 
     def __init__(
         self,
@@ -31,10 +31,10 @@ class ScoreCounts(LedgerCounts[Cells]):
         threshold: float | None = None,
     ) -> None:
         self.bins, self.threshold = bins, threshold
-        super().__init__(rules, window, Cells)
+        super().__init__(rules.without_misses(), window, Cells)
 
     def _sizes(self) -> tuple[int, int]:
-        return max(len(self.classes), 2), len(self.bins)
+        return max(len(self.classes), 2), len(self.bins) + 1
 
     def _empty(self) -> ScoreCounts:
         return ScoreCounts(self.rules, self.bins, None, self.threshold)
@@ -51,7 +51,7 @@ class ScoreCounts(LedgerCounts[Cells]):
         check_truth(self.rules, label)
         return self.classes.code(label)
 
-    def recoded(self, values: Sequence[Label], entries: Entries) -> Entries:
+    def recoded(self, values: Sequence[Label | None], entries: Entries) -> Entries:
         return entries.mapped(self._codes_for(values, entries.codes[0], self.true_code))
 
     def present(self) -> tuple[list[Label], Entries]:
@@ -65,8 +65,15 @@ class ScoreCounts(LedgerCounts[Cells]):
         return truths, cells.at(positive, bins)[np.argsort(2 * bins + positive, kind="stable")]
 
 
+def scored(bins: Bins, cells: Entries) -> Entries:
+    """The cells of the events that have a score. Their last axis is the bin."""
+    has_score = cells.codes[-1] < len(bins)
+    return cells if has_score.all() else cells[has_score]
+
+
 def one_group(bins: Bins, cells: Entries) -> ScoreCells:
     """Cells from `ScoreCounts.present`, ready for the metrics."""
+    cells = scored(bins, cells)
     sums = {name: cells.sum(name) for name in SCORE_SUMS}
     groups = np.zeros(len(cells), np.int32)
     return ScoreCells(bins.axis, groups, cells.codes[1], cells.codes[0] == 1, cells.amounts, sums)

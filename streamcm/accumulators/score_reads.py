@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from streamcm.accumulators.locked import LedgerState
 from streamcm.accumulators.matrix_counts import FADED
-from streamcm.accumulators.matrix_reads import Normalize, tally_of
-from streamcm.accumulators.metric_methods import Average, MetricMethods
+from streamcm.accumulators.matrix_reads import AWAITING_LABEL, Normalize, tally_of
+from streamcm.accumulators.metric_methods import Average, Classes, MetricMethods
 from streamcm.accumulators.score_classes import TwoClasses, positive_of, two_classes
-from streamcm.accumulators.score_counts import ScoreCounts, one_group
+from streamcm.accumulators.score_counts import ScoreCounts, one_group, scored
 from streamcm.accumulators.score_thresholds import ThresholdSnapshot, best_threshold, matrix_at
 from streamcm.counting.entries import Entries
 from streamcm.counting.labels import Label
@@ -42,7 +42,16 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
         return two_classes(counts.rules, truths), cells, reasons
 
     def _cells(self) -> ScoreCells:
-        return one_group(self._counts.bins, self._present()[1])
+        return one_group(self._counts.bins, self._checked()[1])
+
+    def _checked(self) -> tuple[TwoClasses, Entries, dict[str, int]]:
+        """As `_present`, for an answer that depends on which class is positive."""
+        if isinstance(self.positive, str):
+            with self._lock:
+                counts = self._settled()
+                if counts.rules.like_positive(counts.classes.values):
+                    counts.rules.check_positive_among(counts.present()[0])
+        return self._present()
 
     def snapshot(self) -> ScoreSnapshot:
         """An immutable copy of the present counts, which reads like this one."""
@@ -60,6 +69,12 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
         """The events received, those counted now, and the rest by reason."""
         _, cells, reasons = self._present()
         return tally_of(int(cells.events.sum()), reasons)
+
+    @property
+    def unanswered(self) -> int:
+        """How many of the events have no score. They are misses at any threshold."""
+        cells = self._present()[1]
+        return int(cells.events[cells.codes[1] == len(self._counts.bins)].sum())
 
     @property
     def labels(self) -> list[Label]:
@@ -122,7 +137,7 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
 
     def at(self, threshold: float) -> ThresholdSnapshot:
         """The confusion matrix of `score >= threshold`."""
-        classes, cells, reasons = self._present()
+        classes, cells, reasons = self._checked()
         matrix = matrix_at(self._counts.bins, classes, cells, threshold)
         matrix._counts.ledger.expired = reasons.pop("expired")
         matrix._counts.left_out.update(reasons)
@@ -143,8 +158,10 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
         at_least, at_most: limits on label metrics, as in `at_most={"fpr": 0.01}`.
         budget:   the most events to flag. Alone, it flags as many as that allows.
         """
-        classes, cells, _ = self._present()
-        sweep = Sweep(one_group(self._counts.bins, cells))
+        classes, cells, _ = self._checked()
+        unscored = cells[cells.codes[1] == len(self._counts.bins)]
+        negatives, positives = (unscored.amounts[unscored.codes[0] == s].sum() for s in (0, 1))
+        sweep = Sweep(one_group(self._counts.bins, cells), (negatives, positives))
         return best_threshold(sweep, classes, metric, costs, at_least, at_most, budget)
 
     def interval(
@@ -157,9 +174,9 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
         value = frozen.metric(metric, **options)
         if metric not in SCORE_METRICS:
             return frozen._matrix(metric).interval(metric, level, seed=seed, **options)
-        if math.isnan(value):
+        if math.isnan(value) or frozen._counts.left_out[AWAITING_LABEL]:
             return Interval(math.nan, math.nan)
-        cells = frozen._present()[1]
+        cells = scored(self._counts.bins, frozen._present()[1])
         histograms = Histograms(cells[cells.amounts > FADED].as_one_group(), self._counts.bins)
         return histograms.interval(metric, z, seed).only()
 
@@ -187,10 +204,11 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
         average: Average | None,
         beta: float | None,
         zero_division: float | None,
+        labels: Classes,
     ) -> Any:
         if isinstance(name, str) and name in SCORE_METRICS:
-            if label is not None or beta is not None or average != "binary":
-                raise InputError(f"{name} takes no label=, average= or beta=")
+            if any(given is not None for given in (label, beta, labels)) or average != "binary":
+                raise InputError(f"{name} takes no label=, labels=, average= or beta=")
             undefined = ask("accuracy", zero_division=zero_division).undefined
             value = _only(SCORE_METRICS[name].function(self._cells()))
             return undefined if math.isnan(value) else value
@@ -198,7 +216,7 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
             ask(name)
         except InputError as error:
             raise InputError(f"{error}. Scores also have {', '.join(SCORE_METRICS)}") from None
-        return self._matrix(name).metric(name, label, average, beta, zero_division)  # type: ignore[arg-type]
+        return self._matrix(name)._answer(name, label, average, beta, zero_division, labels)
 
     def report(self, digits: int = 4) -> str:
         """The score metrics, the effect of some thresholds, and what was left out."""

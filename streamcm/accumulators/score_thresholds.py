@@ -70,8 +70,9 @@ def matrix_at(bins: Bins, classes: TwoClasses, cells: Entries, threshold: Any) -
         used = above if above - asked < asked - below else below
         code = bins.code(used)
     counts = MatrixCounts(classes.rules)
-    pairs = cells.at(cells.codes[0], cells.codes[1] >= code).with_weights_only()
-    counts.ledger.add(counts.recoded([classes.negative, classes.positive], pairs))
+    sides = np.where(cells.codes[1] < len(bins), cells.codes[1] >= code, 2)
+    pairs = cells.at(cells.codes[0], sides).with_weights_only()
+    counts.ledger.add(counts.recoded([classes.negative, classes.positive, None], pairs))
     matrix: ThresholdSnapshot = ThresholdSnapshot._around(counts)
     matrix._asked, matrix._used = asked, used
     return matrix

@@ -11,10 +11,10 @@ import numpy as np
 
 from streamcm.accumulators.base import Accumulator
 from streamcm.accumulators.class_rules import ClassRules
-from streamcm.accumulators.ledgers import DecayLedger
 from streamcm.accumulators.score_batches import check_missing, left_out_of
 from streamcm.accumulators.score_counts import ScoreCounts
 from streamcm.accumulators.score_reads import ScoreReads
+from streamcm.accumulators.timed_ledger import TimedLedger
 from streamcm.accumulators.windows import Decay, Last
 from streamcm.counting.bins import Bins, Scores, bins_for
 from streamcm.counting.columns import Column, as_column
@@ -26,7 +26,7 @@ from streamcm.counting.labels import Label, can_be_a_key
 from streamcm.counting.numbers import as_weight, weights_of
 from streamcm.counting.plain_columns import plain_column
 from streamcm.counting.score_kernels import ScoreBlock, count_scores
-from streamcm.counting.tensors import flattened, is_tensor
+from streamcm.counting.tensors import flattened, is_mask, is_tensor
 from streamcm.counting.vocabulary import IGNORED, MISSING
 from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
@@ -84,7 +84,7 @@ class ScoreHistogram(ScoreReads, Accumulator):
     missing:    "skip" leaves out events with None or NaN, which are otherwise refused.
     """
 
-    __slots__ = ("_block", "_encoder", "_high", "_low", "_rows", "_tail", "_unread")
+    __slots__ = ("_block", "_encoder", "_high", "_low", "_moments", "_rows", "_tail", "_unread")
 
     def __init__(
         self,
@@ -107,6 +107,7 @@ class ScoreHistogram(ScoreReads, Accumulator):
         # Single events wait here as code, score, weight. Known truths join without the lock,
         # in one atomic step, so this list is never replaced: only its head is taken off.
         self._tail: list[float] = []
+        self._moments: list[int] = []  # theirs, under decay by time
         self._block: ScoreBlock | None = None
         self._unread = 0  # events that went past the block since the last read
 
@@ -137,7 +138,8 @@ class ScoreHistogram(ScoreReads, Accumulator):
         y_true, y_score = plain_column(y_true), plain_column(y_score)
         if w is None and t is None and self._added_binary(y_true, y_score):
             return
-        if is_tensor(y_score) and getattr(y_true, "shape", None) == y_score.shape:  # such as masks
+        is_shaped = is_tensor(y_score) or is_mask(y_score)
+        if is_shaped and getattr(y_true, "shape", None) == y_score.shape:
             y_true, y_score, w, t = flattened(y_true=y_true, y_score=y_score, w=w, t=t)
         if getattr(y_score, "ndim", 1) == 2 and y_score.shape[1] > 1:
             raise InputError(
@@ -201,12 +203,9 @@ class ScoreHistogram(ScoreReads, Accumulator):
             check_missing(counts.rules, "y_true" if row == MISSING else "y_score")
             counts.left_out["missing"] += 1
             return
-        if isinstance(ledger, DecayLedger) and ledger.window.by_time:
-            moment = ledger.clock.moment(t)
-            if ledger.clock.must_rescale_for(moment):
-                self._empty_tail()
-            ledger.advance(moment)
-            weight *= ledger.clock.boost(moment)
+        if isinstance(ledger, TimedLedger):
+            self._moments.append(moment := ledger.clock.moment(t))
+            ledger.clock.latest = max(moment, ledger.clock.latest or moment)
         elif t is not None:
             raise InputError("t= belongs to decay by time, as in Decay(half_life='10m')")
         elif can_be_a_key(y_true):
@@ -224,8 +223,9 @@ class ScoreHistogram(ScoreReads, Accumulator):
         rows, scores, weights = np.fromiter(self._tail, float, waiting).reshape(-1, 3).T.copy()
         del self._tail[:waiting]
         rows, ledger = rows.astype(np.int32), self._counts.ledger
-        if isinstance(ledger, DecayLedger) and ledger.window.by_time:
-            ledger.add(self._events(rows, scores, weights))  # their weights hold their times
+        if isinstance(ledger, TimedLedger):
+            moments, self._moments = np.array(self._moments), []
+            ledger.add_dated(self._events(rows, scores, weights), moments)
         else:
             self._add(rows, scores, None if (weights == 1).all() else weights, None)
 

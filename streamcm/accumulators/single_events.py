@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from operator import add, itemgetter
 from typing import Any
 
+import numpy as np
+
 from streamcm.accumulators.batches import Batches
 from streamcm.accumulators.counters import Counter, Counters, empty_cell
-from streamcm.accumulators.encoded_batches import MISSING_HINT
+from streamcm.accumulators.encoded_batches import MISSING_HINT, NO_ANSWER_HINT
 from streamcm.accumulators.ledgers import DecayLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, as_entries
-from streamcm.accumulators.windows import Decay, Last
+from streamcm.accumulators.timed_ledger import TimedLedger
+from streamcm.accumulators.windows import Last
 from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.labels import can_be_a_key
 from streamcm.counting.numbers import HEAVIEST, as_number, as_weight
@@ -30,7 +33,7 @@ _REASONS = {IGNORED: "ignored", MISSING: "missing"}
 class SingleEvents(MatrixReads):
     """Events wait in the tail or, after a long run without a read, go to counters."""
 
-    __slots__ = ("_batches", "_by_value", "_columns", "_counters", "_rows", "_tail")
+    __slots__ = ("_batches", "_by_value", "_columns", "_counters", "_dated", "_rows", "_tail")
 
     def _start(self, counts: MatrixCounts) -> None:
         super()._start(counts)
@@ -39,6 +42,8 @@ class SingleEvents(MatrixReads):
         self._rows: dict[Any, int] = {}
         self._columns: dict[Any, int] = {}
         self._tail: list[Any] = []
+        # Under decay by time: the tail's events again, each with its own weight and moment.
+        self._dated: list[tuple[int, float, int]] = []
         self._counters: Counters | None = None
         # Set while events go straight to the counters, where no follower would see them.
         self._by_value: dict[Any, dict[Any, Counter]] | None = None
@@ -136,18 +141,20 @@ class SingleEvents(MatrixReads):
         except InputError:
             self._batches.forget_classes_after(known)
             raise
+        if counts.classes.codes.get(None, -1) >= known:
+            self._followers = {}  # they would take it for a class
         if max(known - 1, 0).bit_length() < (len(counts.classes.values) - 1).bit_length():
             counts.reserve()  # room comes in powers of two
             if self._by_value is not None:
                 self._settled()  # the classes may no longer be few
         if event < 0:
             counts.left_out[_REASONS[event]] += 1
-        elif isinstance(ledger, DecayLedger) and ledger.window.by_time:
-            if ledger.clock.must_rescale_for(moment):
-                self._settled()
-                self._followers = {}
-            ledger.advance(moment)
-            self._tail.append((event, weight * ledger.clock.boost(moment)))
+        elif isinstance(ledger, TimedLedger):
+            ledger.clock.latest = max(moment, ledger.clock.latest or moment)
+            self._dated.append((event, weight, moment))
+            # A weight of 0 ends every follower, so the ledger will answer.
+            boost = ledger.clock.boost(moment) if ledger.leaves_clock(moment) else 0.0
+            self._tail.append((event, weight * boost))
         elif (counter := self._counter(y_true, y_pred, event)) is None:
             self._tail.append(event if weight == 1 else (event, weight))
         else:
@@ -170,7 +177,7 @@ class SingleEvents(MatrixReads):
         if not (HAS_GIL and (type(value) in (int, str) or can_be_a_key(value))):
             return False
         self._columns[value] = code
-        if code not in self._counts.ignored:
+        if code not in self._counts.unaveraged:
             self._rows[value] = code << CLASS_BITS
         return True
 
@@ -203,7 +210,9 @@ class SingleEvents(MatrixReads):
             return IGNORED
         if MISSING in (true, predicted):
             if self._counts.rules.missing == "raise":
-                raise InputError(f"{'y_true' if true == MISSING else 'y_pred'}: {MISSING_HINT}")
+                raise InputError(
+                    f"y_true: {MISSING_HINT}" if true == MISSING else f"y_pred: {NO_ANSWER_HINT}"
+                )
             return MISSING
         return true << CLASS_BITS | predicted
 
@@ -241,7 +250,11 @@ class SingleEvents(MatrixReads):
             self._batches.settle()
         if tail:
             ledger = self._counts.ledger
-            if isinstance(ledger.window, Decay) and not ledger.window.by_time:
+            if isinstance(ledger, TimedLedger):
+                dated, self._dated = self._dated, []
+                moments = np.array([each[2] for each in dated])
+                ledger.add_dated(as_entries([each[:2] for each in dated]), moments)
+            elif isinstance(ledger, DecayLedger):
                 ledger.add_events(as_entries(tail))  # their order gives their ages
             else:
                 ledger.add(as_entries(tail))

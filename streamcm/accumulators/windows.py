@@ -32,8 +32,8 @@ class Last:
 class Decay:
     """Each event's weight halves every `half_life`: a number of events, or a time such as "10m".
 
-    By time, an event more than `max_gap` (10,000 half-lives) ahead of the latest one is refused,
-    since it would wipe out all the others.
+    By time, ages are counted from the stream's clock, which a minority of wrong times cannot move.
+    An event more than `max_gap` (10,000 half-lives) ahead of the latest one is refused.
     """
 
     half_life: float | str

@@ -58,7 +58,7 @@ def breaches(table: pa.Table, limits: Iterable[Limit], keys: int | None = None) 
     names = table.column_names[: key_count(table) if keys is None else keys]
     for metric, limit, is_floor in limits:
         if not len(table):
-            yield f"{metric} is undefined: nothing was counted"
+            yield f"{metric} is undefined: nothing was counted that could be judged"
         for row, value in enumerate(table[metric].to_pylist()):
             if not (value >= limit if is_floor else value <= limit):
                 key = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+from collections import Counter
 from typing import Any
 
 import click
@@ -36,6 +37,14 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"streamcm.cli.{cmd_name}").command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None:
+            _refuse_repeats(command, click.Context(command, ctx, resilient_parsing=True), rest)
+        return name, command, rest
+
     def main(self, *arguments: Any, **keywords: Any) -> Any:
         stand_in_for_closed()
         try:
@@ -49,6 +58,14 @@ class _Commands(click.Group):
         drop_unwritable_output()
         click.echo(f"Error: {visible(message)}", err=True)
         sys.exit(2)
+
+
+def _refuse_repeats(command: click.Command, ctx: click.Context, arguments: list[str]) -> None:
+    """click would keep the last value, and silently drop the others."""
+    given = command.make_parser(ctx).parse_args(list(arguments))[2]
+    for flag, times in Counter(given).items():
+        if times > 1 and isinstance(flag, click.Option) and not (flag.multiple or flag.is_flag):
+            raise InputError(f"{flag.opts[0]} takes one value, but is given {times} times")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from typing import Any
-from unicodedata import normalize
 
-from streamcm.counting.labels import Spelling, listed
+from streamcm.counting.labels import Spelling, likeness, listed
+from streamcm.display.cautions import cautions
 from streamcm.display.summary import join_lines, tally_line
 from streamcm.metrics.score_catalog import hidden_order
 from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.spellings import Named, resolved_slices
 
 
-def notes_on(state: Any, rows: int) -> list[str]:
+def notes_on(state: Any, rows: int, chosen: list[Spelling] | None = None) -> list[str]:
     tally = state.tally
     if getattr(state, "label_tally", None):
         notes = join_lines(state)
@@ -33,23 +34,28 @@ def notes_on(state: Any, rows: int) -> list[str]:
             f"{listed(words)} is counted as a class, since both columns hold it. If it means "
             "missing, name the classes with --labels."
         )
-    return notes + _lookalikes(true | predicted) + _binning(state)
+    labels = state._reading().labels if is_monitor else state.labels
+    if absent := [label for label in chosen or () if Named(labels).place(label) is None]:
+        notes.append(f"--average-over names {listed(absent)}, which never occurs.")
+    notes += cautions(state) + _lookalikes(true | predicted, "classes")
+    for values in state._export().slices if is_monitor else ():
+        notes += _lookalikes(set(resolved_slices(values)), "slices")
+    return notes + _binning(state)
 
 
 def check_positive_occurs(monitor: Monitor) -> None:
     monitor._reading().check_positive_occurs(monitor.settings.rules)
 
 
-def _lookalikes(classes: set[Any]) -> list[str]:
-    """Single letters are left alone, since 'a' and 'A' are classes of their own in handwriting."""
+def _lookalikes(values: set[Any], what: str) -> list[str]:
     alike: dict[str, list[str]] = {}
-    for text in sorted(c for c in classes if isinstance(c, str) and len(c) > 1):
-        alike.setdefault(normalize("NFKC", text).casefold().rstrip(". "), []).append(text)
+    for text in sorted(value for value in values if isinstance(value, str)):
+        alike.setdefault(likeness(text), []).append(text)
     groups = [group for group in alike.values() if len(group) > 1]
     if not groups:
         return []
     more = f", as are {len(groups) - 1:,} more such groups" * (len(groups) > 1)
-    return [f"{listed(groups[0], 4)} look alike, but are counted as different classes{more}."]
+    return [f"{listed(groups[0], 4)} look alike, but are counted as different {what}{more}."]
 
 
 def _binning(state: Any) -> list[str]:

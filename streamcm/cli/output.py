@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import os
 import sys
 from dataclasses import dataclass
@@ -15,13 +16,14 @@ import pyarrow as pa
 from streamcm.atomic import replacing
 from streamcm.cli import checks
 from streamcm.cli.notes import notes_on
-from streamcm.cli.options import flags, option, switch
+from streamcm.cli.options import flags, label_of, option, switch
 from streamcm.counting.arrow import to_arrow
 from streamcm.display import tables
 from streamcm.display.figures import check_plot_path, save_figure
 from streamcm.display.summary import matrix_of
 from streamcm.display.text import visible
 from streamcm.errors import InputError, import_extra, shown
+from streamcm.metrics.question import is_average
 from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.single_state import single_state_results
@@ -33,6 +35,7 @@ _MOST_CLASSES_IN_JSON = 100
 output_flags = flags(
     option("--metric", "metrics", metavar="NAME", multiple=True, help="Such as macro_f1."),
     option("--interval", metavar="LEVEL", type=float, help="Add intervals, such as at 0.95."),
+    option("--average-over", metavar="A,B,...", help="The classes of micro_f1 and the like."),
     switch("--per-class", help="A row for each class."),
     switch("--cumulative", help="Running totals, up to each window's end."),
     click.option("--format", type=click.Choice(FORMATS, case_sensitive=False), help="Of results."),
@@ -49,6 +52,7 @@ output_flags = flags(
 class Output:
     metrics: tuple[str, ...]
     interval: float | None
+    average_over: str | None
     per_class: bool
     cumulative: bool
     format: str | None
@@ -73,6 +77,11 @@ class Output:
             import_extra("plotly", "html")
         for picture in filter(None, (self.plot, self.heatmap)):
             check_plot_path(picture)
+        self.chosen = (
+            None
+            if self.average_over is None
+            else [label_of(v) for v in next(csv.reader([self.average_over]))]
+        )
         self.limits = checks.limits_from(self.fail_under, self.fail_over)
         self.rules = checks.configured_rules()
 
@@ -88,7 +97,7 @@ class Output:
         self._incidents(empty, {})
 
     def results(self, state: Any, **query: Any) -> pa.Table:
-        return self._table(state, self.metrics or None, self.interval, query)
+        return self._table(state, self.metrics or None, self.interval, query, self.chosen)
 
     def show(self, state: Any, table: pa.Table, **query: Any) -> None:
         """Write everything that was asked for. Exits with 1 if a limit or an alert says so."""
@@ -97,11 +106,12 @@ class Output:
         if self.html:
             from streamcm.display.html_report import html_report
 
-            page = html_report(state, metrics=self.metrics or None, incidents=incidents, **query)
+            asked: dict[str, Any] = query | ({"average_over": self.chosen} if self.chosen else {})
+            page = html_report(state, metrics=self.metrics or None, incidents=incidents, **asked)
             write(page, self.html)
         write(self._formatted(state, table, incidents, query), self.output)
 
-        notes = notes_on(state, len(table))
+        notes = notes_on(state, len(table), self.chosen)
         if incidents is not None:
             from streamcm.display.alerts import alerts_text
 
@@ -112,18 +122,24 @@ class Output:
             click.echo(visible(note), err=True)
         checks.fail_if_any(failures)
 
-    def _table(self, state: Any, metrics: Any, level: float | None, query: Any) -> pa.Table:
+    def _table(
+        self, state: Any, metrics: Any, level: float | None, query: Any, chosen: Any
+    ) -> pa.Table:
         if isinstance(state, Monitor):
             options: Any = {"per_class": self.per_class, "cumulative": self.cumulative}
-            return state.results(metrics, interval=level, **options, **query)
+            return state.results(metrics, interval=level, average_over=chosen, **options, **query)
         if query or self.cumulative or self.rules:
             raise InputError(f"this is a {type(state).__name__}, which has no windows or slices")
-        return single_state_results(state, metrics, self.per_class, level)
+        return single_state_results(state, metrics, self.per_class, level, chosen)
 
     def _breaches(self, state: Any, query: dict[str, Any]) -> list[str]:
         if not self.limits:
             return []
-        table = self._table(state, [limit.metric for limit in self.limits], None, query)
+        names = [limit.metric for limit in self.limits]
+        if isinstance(state, Monitor):
+            state = state._complete()[0]
+        chosen = self.chosen if self.per_class or any(map(is_average, names)) else None
+        table = self._table(state, names, None, query, chosen)
         if "unlabelled" in table.column_names:  # a row that has no label yet cannot fail
             table = table.filter(to_arrow(table["n"].to_numpy() > 0))
         return list(checks.breaches(table, self.limits))
@@ -162,7 +178,7 @@ class Output:
         if self.format == "csv":
             return tables.as_csv(table)
         if self.format == "table":
-            if not _is_one_row(table) or self.metrics or self.interval:
+            if not _is_one_row(table) or self.metrics or self.interval or self.chosen:
                 return tables.as_text(table)
             return str(_snapshot(state, query).report())
         more: dict[str, Any] = {}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -23,6 +24,7 @@ from streamcm.metrics.margins import Array
 from streamcm.metrics.score_cells import SCORE_SUMS, ScoreAxis, doubt_of, score_terms
 
 MOST_THRESHOLDS = 10_000
+ROUNDING = 1e-3  # how far past 0 or 1 a probability is still taken for that end
 EXACT_LOGITS = 10  # every thousandth from minus this to plus this is an edge
 
 # From one power of two to another, with so many bins to each doubling.
@@ -54,9 +56,9 @@ class Bins:
     def score(self, value: Any, *, text: bool = False) -> float:
         """One checked score, or NaN if it is missing."""
         score = as_number(value, text=text)
-        if score < self.low or score > self.high:
+        if score < self.low - ROUNDING or score > self.high + ROUNDING:
             raise InputError(_not_a_probability(score))
-        return score
+        return self.low if score < self.low else self.high if score > self.high else score
 
     def scores(self, column: Column, *, text: bool = False) -> Scores:
         return Scores(self, *as_numbers(column, text=text))
@@ -103,18 +105,29 @@ class Scores:
     """A checked column. `bad` and `missing` mark rows, and are None where there are none."""
 
     def __init__(self, bins: Bins, values: Array, causes: dict[int, str]) -> None:
-        self.values, self._causes = values, causes
+        self.values = self._given = values
+        self._causes = causes
         self.bad: Array | None = None
         self.missing: Array | None = None
         if len(values) and not (values.min() >= bins.low and values.max() <= bins.high):
-            bad = (values < bins.low) | (values > bins.high)
+            bad = (values < bins.low - ROUNDING) | (values > bins.high + ROUNDING)
+            self.values = values.clip(bins.low, bins.high)
             bad[list(causes)] = True
             missing = np.isnan(values) & ~bad
             self.bad, self.missing = (rows if rows.any() else None for rows in (bad, missing))
 
     def cause(self, row: int) -> str:
         """Why a bad row is bad."""
-        return self._causes.get(row) or _not_a_probability(self.values[row])
+        return self._causes.get(row) or _not_a_probability(self._given[row])
+
+
+def edge_codes(edges: Array, wanted: Sequence[float | None], highest: float = math.inf) -> Array:
+    """The place of each among `edges`, where None, for no score, lies one past the last."""
+    values = np.array(wanted, np.float64)
+    codes, has_score = edges.searchsorted(values), np.not_equal(wanted, None)  # type: ignore[call-overload]
+    if ((edges.take(codes, mode="clip") != values) | (values > highest))[has_score].any():
+        raise InputError("an edge is not one of the bins'")
+    return codes.astype(np.int32)
 
 
 def bins_for(scale: str = "probability", thresholds: Any = None) -> Bins:
@@ -161,4 +174,7 @@ def _doublings(spans: tuple[tuple[int, int, int], ...]) -> Array:
 
 
 def _not_a_probability(score: float) -> str:
-    return f"{shown(score)} is not a probability; for other scores give scale='logit' (--scale)"
+    return (
+        f"{shown(score)} is not a probability. Divide percentages by 100. For log-odds, or to rank "
+        "by any other score, give scale='logit' (--scale logit)"
+    )

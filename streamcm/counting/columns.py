@@ -122,6 +122,6 @@ def _numpy(values: np.ndarray[Any, Any], name: str) -> Column:
 
 def _not_one_column(name: str, shape: tuple[int, ...]) -> InputError:
     return InputError(
-        f"{name} must hold one value for each event, but its shape is {shape}; flatten masks "
-        "with ravel(), and turn class probabilities into classes with argmax(axis=1)"
+        f"{name} must hold one value for each event, but its shape is {shape}; turn class "
+        "probabilities into classes with argmax(axis=1), and flatten anything else with ravel()"
     )

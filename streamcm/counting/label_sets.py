@@ -15,15 +15,16 @@ from streamcm.counting.encoder import Encoder
 from streamcm.counting.entries import Entries
 from streamcm.counting.indicator_totals import indicator_totals
 from streamcm.counting.jit import kernel
-from streamcm.counting.labels import Label, listed
+from streamcm.counting.labels import Label, Spelling, listed
 from streamcm.counting.set_columns import SetColumn, is_ordered, members
-from streamcm.counting.vocabulary import CLASS_BITS, MISSING, MOST_CLASSES, Vocabulary
+from streamcm.counting.vocabulary import CLASS_BITS, MISSING, MOST_CLASSES, UNDECLARED, Vocabulary
 from streamcm.errors import InputError, RowError
 from streamcm.metrics.margins import Array
-from streamcm.metrics.multilabel import EVENT_ROW
+from streamcm.metrics.multilabel import EVENT_ROW, SetCounts
 
 TP, FP, FN = range(3)  # the first columns
 NO_CELL = -1
+NO_ANSWER = 1 << 3 * CLASS_BITS  # in an event's packed triple: its prediction was not whole
 _NAMES = ("y_true", "y_pred")
 _SHIFTS = np.array([[2 * CLASS_BITS], [CLASS_BITS], [0]])
 
@@ -37,6 +38,13 @@ def packed(triples: Array) -> Array:
 def unpacked(numbers: Array) -> Array:
     triples: Array = (numbers >> _SHIFTS) & ((1 << CLASS_BITS) - 1)
     return triples
+
+
+def set_counts(cells: Entries, triples: Array, labels: int) -> SetCounts:
+    """`cells` are (group, row, column) in order, and `triples` is what each column stands for."""
+    (groups, rows, _), own = cells.codes, triples[cells.codes[2]]
+    no_answer = own >= NO_ANSWER
+    return SetCounts(groups, rows, unpacked(own), cells.events, cells.amounts, labels, no_answer)
 
 
 @kernel()
@@ -134,8 +142,13 @@ class LabelSets:
             width = len(labels) if len(codes) <= 2 and codes <= self._flag_rows() else 0
         return codes, [code(label, name) for label in absent] if absent else absent, width
 
-    def many(self, true: SetColumn, predicted: SetColumn) -> SetCells:
-        """The cells of two columns of one length."""
+    def many(
+        self, true: SetColumn, predicted: SetColumn, *, keeps_unanswered: bool = False
+    ) -> SetCells:
+        """The cells of two columns of one length.
+
+        `keeps_unanswered` counts an event whose prediction is missing or has undeclared labels.
+        """
         sides, events, known = (true, predicted), len(true), len(self.rows) - 1
         ends = np.cumsum([len(true.values), len(predicted.values)])
         codes = np.full((2, ends[1] + events), NO_CELL, np.int32)
@@ -148,11 +161,15 @@ class LabelSets:
             elif self._labels.encode(side.values, rows) < 0:
                 owners = np.arange(events).repeat(side.lengths)
                 self._raise_refusal(rows, owners, name)
-                reasons[owners[rows < 0]] = rows[rows < 0]
+                np.minimum.at(reasons, owners[rows < 0], rows[rows < 0])
             if side.missing is not None:
                 reasons[side.missing] = MISSING
         widths = [self._flag_width(side, rows) for side, rows in zip(sides, parts, strict=True)]
         _refuse_lookalikes(widths, known)
+        unanswered = np.isin(left_out[1], (MISSING, UNDECLARED)) & (left_out[0] == 0)
+        if keeps_unanswered and unanswered.any():
+            left_out[1, unanswered] = 0
+            parts[1][parts[1] < 0] = EVENT_ROW  # a row that no truth has; its cells go below
         dropped = left_out.min(axis=0) < 0
         for side, name in zip(sides, _NAMES, strict=True):
             if side.absent:
@@ -165,6 +182,12 @@ class LabelSets:
         marks = np.zeros(len(self.rows), np.int64)
         compare = _compare_sets.choose(1e-6 * codes.shape[1])
         compare(lengths, codes[0], dropped, marks, codes[1], triples)
+        if keeps_unanswered and unanswered.any():
+            no_labels = np.flatnonzero(codes[0, : ends[1]] == EVENT_ROW)
+            counted = no_labels[codes[1, no_labels] == FP] - ends[0]
+            triples[np.arange(events).repeat(predicted.lengths)[counted]] -= 1 << CLASS_BITS
+            triples[unanswered] |= NO_ANSWER
+            codes[:, no_labels] = NO_CELL
         self._triples.encode(triples, codes[1, ends[1] :])
         whole_events[~dropped] = EVENT_ROW
         rows = np.concatenate(named)
@@ -224,7 +247,8 @@ class LabelSets:
         return np.arange(1, count + 1, dtype=np.int32)
 
     def _flag_rows(self) -> set[int]:
-        return {self.rows.codes[flag] for flag in (0, 1) if flag in self.rows.codes}
+        flags = 0, 1, Spelling("0"), Spelling("1")
+        return {self.rows.codes[flag] for flag in flags if flag in self.rows.codes}
 
     def _flag_width(self, side: SetColumn, rows: Array) -> int | None:
         """The one length of lists that hold only 0 and 1; 0 for other lists; None for sets."""
@@ -242,6 +266,7 @@ def _refuse_lookalikes(widths: list[int | None], known_labels: int) -> None:
     if len(found) == 1 and found.pop() >= max(2, known_labels):
         raise InputError(
             "lists of one length that hold only 0 and 1 could be indicator rows or lists of "
-            "labels. Give indicator rows to update_many as a two-dimensional array, as in "
-            "np.array(rows), and labels as sets"
+            "labels. For a Monitor or a file, say which with indicators=True (--indicators) or "
+            "False (--no-indicators). Give a MultilabelMatrix indicator rows as np.array(rows), "
+            "and labels as sets"
         )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date
 from numbers import Number
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 
@@ -103,6 +104,24 @@ def spelling(value: Any) -> Spelling | None:
     text = plain(value)
     text = "" if text is None else str(text).strip()
     return Spelling(text) if text else None
+
+
+def spelled_if_text(read: Callable[[Any], Any], value: Any) -> Any:
+    """A value from a place where text may stand for a number, or for nothing."""
+    return spelling(value) if isinstance(plain(value), str) else read(value)
+
+
+def composed(text: str) -> str:
+    """The one form of texts that print alike, however their accents and margins were saved."""
+    return normalize("NFC", text.strip())
+
+
+def likeness(text: str) -> str:
+    """Equal for texts that differ only in letter case, in width or by a final full stop.
+
+    Single letters stay apart, since 'a' and 'A' are classes of their own in handwriting.
+    """
+    return normalize("NFKC", text).casefold().strip().rstrip(". ") if len(text) > 1 else text
 
 
 def check_same_kind(label: object, known: object) -> None:

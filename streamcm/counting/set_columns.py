@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from streamcm.counting.columns import Column, as_column, is_arrow, is_scalar
-from streamcm.counting.labels import plain
+from streamcm.counting.encoder import Encoder
+from streamcm.counting.labels import plain, spelling
 from streamcm.counting.tensors import is_tensor, to_host
 from streamcm.errors import InputError, RowError, shown
 from streamcm.metrics.margins import Array
@@ -159,6 +160,22 @@ _NOT_INDICATORS = (
     "a two-dimensional array must hold 0 or 1 for each label. Compare scores with a threshold "
     "first; if its rows list labels, pass its tolist()"
 )
+
+
+def as_indicators(lists: SetColumn, names: list[Any]) -> tuple[SetColumn, Array]:
+    """Lists of 0 and 1 as an indicator array; and the events that are no such list."""
+    flags, words = np.empty(len(lists.values), np.int32), {0: 0, 1: 1}
+    Encoder(lambda value: words.get(getattr(spelling(value), "number", 2), 2)).encode(
+        lists.values, flags
+    )
+    owners = np.arange(len(lists)).repeat(lists.lengths)
+    is_bad = (lists.lengths != len(names)) & (lists.lengths > 0)
+    is_bad[owners[~np.isin(flags, (0, 1))]] = True
+    places = np.arange(len(flags)) - (lists.lengths.cumsum() - lists.lengths)[owners]
+    is_set = (flags == 1) & ~is_bad[owners]
+    lengths = np.bincount(owners[is_set], minlength=len(lists))
+    missing = is_bad | (lists.lengths == 0)
+    return SetColumn(lengths, places[is_set], missing, width=len(names), names=names), is_bad
 
 
 def split_sets(column: Column, separator: str) -> Column:

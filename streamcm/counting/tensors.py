@@ -17,6 +17,11 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def is_mask(value: object) -> bool:
+    """Whether this is a NumPy array of several dimensions, and not just a column that stands."""
+    return isinstance(value, np.ndarray) and value.ndim > 1 and value.shape[1:] != (1,)
+
+
 def to_host(tensor: Any) -> Array:
     """The same values in NumPy; a tensor on the CPU is not copied unless NumPy lacks its type."""
     tensor = plain_tensor(tensor).cpu()
@@ -35,9 +40,9 @@ def viewed(tensor: Any) -> Any:
 
 
 def flattened(**columns: Any) -> list[Any]:
-    """The columns with one element an event, if one is a tensor that has another shape."""
+    """The columns with one element an event, if the first two are masks or tensors."""
     true, predicted, *_ = columns.values()
-    if not any(is_tensor(column) and column.ndim != 1 for column in (true, predicted)):
+    if not (is_mask(true) or any(is_tensor(c) and c.ndim != 1 for c in (true, predicted))):
         return list(columns.values())
     shapes = {name: _shape(column) for name, column in columns.items()}
     # After the first two, a column may be absent, or one value for all events.

@@ -53,6 +53,11 @@ class Classes(Vocabulary):
         self._first_typed: int | None = None
         super().__init__(values)
 
+    @property
+    def kind(self) -> type | None:
+        """`int` or `str`, once a typed class has come."""
+        return None if self._first_typed is None else type(self.values[self._first_typed])
+
     def check_kind(self, value: object) -> None:
         if self._first_typed is not None:
             check_same_kind(value, self.values[self._first_typed])
@@ -61,7 +66,7 @@ class Classes(Vocabulary):
         """Many codes at once, or None where `code` has to look at each value."""
         if not self.values:
             self.code(distinct[0])
-        if self._first_typed is None or isinstance(self.values[self._first_typed], str):
+        if self.kind is not int:
             return None
         known, new = len(self.values), list(filterfalse(self.codes.__contains__, distinct))
         if known + len(new) > MOST_CLASSES:

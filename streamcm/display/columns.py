@@ -52,6 +52,6 @@ def key_count(table: pa.Table) -> int:
 
 def metric_columns(table: pa.Table) -> list[str]:
     """The columns that hold metrics, as opposed to keys, sizes, bounds and waiting labels."""
-    others = ("total_weight", "sparse", "unlabelled", "unlabelled_by_class", "final")
+    others = ("total_weight", "sparse", "unanswered", "unlabelled", "unlabelled_by_class", "final")
     names = table.column_names[key_count(table) + 1 :]
     return [name for name in names if name not in others and not name.endswith(("_low", "_high"))]

@@ -30,6 +30,7 @@ def explanation_text(explanation: Explanation, top: int = 5) -> str:
     if parts:
         lines.append(aligned([[f"  {part}" for part in parts], list(map(_signed, parts.values()))]))
     lines.append(visible(f"Largest effect: {found.summary}"))
+    lines += filter(None, [found.incomplete])
     sections = {"Confused pairs": found.pairs}
     if has_slices:
         sections = {"Slices": found.slices, **sections, "Pairs within slices": found.slice_pairs}
@@ -43,6 +44,8 @@ def explanation_text(explanation: Explanation, top: int = 5) -> str:
 def explanation_json(explanation: Explanation, top: int | None = None) -> str:
     document: dict[str, Any] = {"metric": explanation.metric, "summary": explanation.summary}
     document |= {name: _defined(getattr(explanation, name)) for name in _TOTALS}
+    if explanation.incomplete:
+        document["incomplete"] = explanation.incomplete
     for name in _TABLES:
         rows = getattr(explanation, name).slice(0, top).to_pylist()
         document[name] = [{key: _defined(value) for key, value in row.items()} for row in rows]

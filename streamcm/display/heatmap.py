@@ -9,7 +9,7 @@ import numpy as np
 
 from streamcm.display import summary
 from streamcm.display.figures import LITERAL, plotting, sized_figure
-from streamcm.display.text import UNDEFINED, amount_text, counted, metric_text, short_names
+from streamcm.display.text import UNDEFINED, amount_text, class_names, counted, metric_text
 from streamcm.errors import InputError, shown
 from streamcm.metrics.margins import Array, ratio
 
@@ -42,7 +42,7 @@ def heatmap(
     if normalize is not None and normalize not in list(_SCALES):
         raise InputError(f"normalize must be 'true', 'pred' or 'all', not {shown(normalize)}")
     colours = plotting("cm").ScalarMappable(cmap="Blues" if cmap is None else cmap).get_cmap()
-    labels = snapshot.labels
+    labels = snapshot._cells()[0]
     if ax is None:
         ax = _new_axes(figure, labels)
 
@@ -51,7 +51,7 @@ def heatmap(
         image = _draw_errors(ax, snapshot, normalize, colours)
         scale += "\n(largest error in a square)"
     elif labels:
-        image = _draw_cells(ax, snapshot.to_numpy(normalize), colours, shares=bool(normalize))
+        image = _draw_cells(ax, snapshot._grid(normalize)[1], colours, shares=bool(normalize))
     _name_classes(ax, labels)
     ax.grid(False)
     ax.set(xlabel="Predicted class", ylabel="True class")
@@ -64,7 +64,7 @@ def heatmap(
 
 def _new_axes(figure: Any, labels: list[Any]) -> Any:
     side = 7.0 if len(labels) > _MOST_NAMED else min(2.6 + 0.3 * len(labels), 11.0)
-    names = 0.075 * max(map(len, short_names(labels[:_MOST_NAMED], _LONGEST_NAME)), default=0)
+    names = 0.075 * max(map(len, class_names(labels[:_MOST_NAMED], _LONGEST_NAME)), default=0)
     return sized_figure(figure, side + names + 1.7, side + names + 0.8).add_subplot()
 
 
@@ -149,7 +149,7 @@ def _mark_errors(ax: Any, labels: list[Any], codes: Array, values: Array) -> Non
         ax.plot(column, row, "o", markersize=10, fillstyle="none", color=_MARK, clip_on=False)
         offset = (7, 2) if column > row else (-13, -9)  # away from the diagonal
         ax.annotate(str(rank), (column, row), offset, textcoords="offset points", color=_MARK)
-        true, predicted = short_names([labels[row], labels[column]], _LONGEST_NAME)
+        true, predicted = class_names([labels[row], labels[column]], _LONGEST_NAME)
         lines.append(f"{rank}.  {true} → {predicted}: {amount_text(value)}")
     below = {"xycoords": ("axes fraction", ax.xaxis.label), "textcoords": "offset points"}
     ax.annotate("\n".join(lines), (0, 0), (0, -6), va="top", size=9, **below, **LITERAL)
@@ -162,10 +162,11 @@ def _name_classes(ax: Any, labels: list[Any]) -> None:
             int(_side_in_points(ax) // 45) + 1, steps=(1, 2, 5)
         )
         places = [int(tick) for tick in locator.tick_values(0, len(labels)) if tick < len(labels)]
-    names = short_names([labels[place] for place in places], _LONGEST_NAME)
+    names = class_names([labels[place] for place in places], _LONGEST_NAME)
     room = 0.85 * _side_in_points(ax) / max(len(places), 1)
     style: dict[str, Any] = {"size": min(10.0, 0.85 * room), **LITERAL}
-    ax.set_yticks(places, names, **style)
+    rows = [at for at, place in enumerate(places) if labels[place] is not None]
+    ax.set_yticks([places[at] for at in rows], [names[at] for at in rows], **style)
     if max(map(len, names), default=0) * 0.62 * style["size"] > 1.1 * room:
         style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(places, names, **style)

@@ -6,7 +6,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from streamcm.display import summary
-from streamcm.display.text import amount_text, short_names
+from streamcm.display.text import amount_text, class_names
 
 if TYPE_CHECKING:
     from streamcm.accumulators.matrix_reads import MatrixReads
@@ -42,17 +42,18 @@ def _table(rows: list[str]) -> str:
 
 
 def _grid(frozen: MatrixReads) -> str:
-    names, matrix = short_names(frozen.labels, summary.LONGEST_NAME), frozen.to_numpy()
+    labels, matrix = frozen._grid()
+    names = class_names(labels, summary.LONGEST_NAME)
     top, size = matrix.max() or 1, len(names)
     rows = [
         f'<td colspan="2" rowspan="2"></td><th colspan="{size}" style="text-align:center">'
         "Predicted class</th>",
         "".join(_cell("th", name) for name in names),
     ]
-    for name, amounts in zip(names, matrix.tolist(), strict=True):
+    for name, amounts in zip(names, matrix.tolist(), strict=False):
         cells = (_cell("td", amount_text(amount), _shade(amount / top)) for amount in amounts)
         rows.append(_cell("th", name) + "".join(cells))
-    rows[2] = f'<th rowspan="{size}" style="{_CELL}">True class</th>{rows[2]}'
+    rows[2] = f'<th rowspan="{len(matrix)}" style="{_CELL}">True class</th>{rows[2]}'
     return _table(rows)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from streamcm.display import summary
 from streamcm.display.summary import LONGEST_NAME, Listing
-from streamcm.display.text import aligned, amount_text, metric_text, short_names, width
+from streamcm.display.text import aligned, amount_text, class_names, metric_text, width
 from streamcm.errors import InputError, shown
 from streamcm.metrics.question import AVERAGES, ask
 
@@ -63,16 +63,20 @@ def listing_text(listing: Listing) -> str:
 
 
 def _grid(frozen: MatrixReads) -> str:
-    names = short_names(frozen.labels, LONGEST_NAME)
-    columns = [list(map(amount_text, column)) for column in frozen.to_numpy().T.tolist()]
+    labels, matrix = frozen._grid()
+    names = class_names(labels, LONGEST_NAME)
+    columns = [list(map(amount_text, column)) for column in matrix.T.tolist()]
 
     def drawn(row_names: list[str], column_names: list[str]) -> str:
         headed = [[name, *cells] for name, cells in zip(column_names, columns, strict=True)]
-        return aligned([["true \\ predicted", *row_names], *headed])
+        return aligned([["true \\ predicted", *row_names[: len(matrix)]], *headed])
 
     named = drawn(names, names)
     numbers = [f"[{place}]" for place in range(1, len(names) + 1)]
-    numbered = drawn([f"{n} {name}" for n, name in zip(numbers, names, strict=True)], numbers)
+    numbered = drawn(
+        [f"{n} {name}" for n, name in zip(numbers, names, strict=True)],
+        numbers[: len(matrix)] + names[len(matrix) :],
+    )
     fits = width(named.partition("\n")[0]) <= max(_WIDEST_GRID, numbered.index("\n"))
     return named if fits else numbered
 
@@ -84,7 +88,7 @@ def _classes(frozen: MatrixReads, digits: int) -> Listing:
         place_of = dict(zip(labels, places, strict=True))
         places = [place_of[worst.label] for worst in frozen.worst_classes(10)]
         title = f"The worst {len(places)} of {len(labels):,} classes, by f1"
-    names = short_names([labels[place] for place in places], LONGEST_NAME)
+    names = class_names([labels[place] for place in places], LONGEST_NAME)
     values = [margins.each_class(ask(metric))[places].tolist() for metric in _CLASS_METRICS]
     supports = (margins.tp + margins.fn)[places].tolist()
     rows = [

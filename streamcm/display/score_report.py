@@ -7,7 +7,15 @@ from numbers import Integral
 from typing import TYPE_CHECKING
 
 from streamcm.display.summary import LONGEST_NAME, tally_line
-from streamcm.display.text import aligned, amount_text, clipped, counted, metric_text, value_text
+from streamcm.display.text import (
+    aligned,
+    amount_text,
+    clipped,
+    counted,
+    metric_text,
+    value_text,
+    visible,
+)
 from streamcm.errors import InputError, shown
 from streamcm.metrics.score_catalog import SCORE_METRICS
 
@@ -24,10 +32,12 @@ _MOST_DECLARED = 20
 def score_repr(scores: ScoreReads) -> str:
     frozen = scores.snapshot()
     lines = [_headline(scores, frozen)]
-    if frozen.n:
-        lines.append(_metrics_line(frozen, _IN_REPR))
-        if frozen.threshold is not None:
+    try:
+        lines += [_metrics_line(frozen, _IN_REPR)] if frozen.n else []
+        if frozen.n and frozen.threshold is not None:
             lines.append(f"at {frozen.threshold!r}: {_metrics_line(frozen, _AT_THRESHOLD)}")
+    except InputError as error:  # a repr must not fail
+        lines.append(visible(str(error)))
     return "\n".join([*lines, *_left_out(frozen.tally)])
 
 

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.display.text import (
     amount_text,
+    class_names,
     clipped,
     counted,
     metric_text,
-    short_names,
     value_text,
     visible,
 )
+from streamcm.errors import InputError
 
 LONGEST_NAME = 40
 _JOIN_TALLY = {
@@ -47,6 +48,8 @@ def headline(matrix: MatrixReads, frozen: MatrixReads) -> str:
     facts = [counted(frozen.n, "event"), counted(len(frozen.labels), "class", "classes")]
     if frozen.weighted:
         facts.insert(1, f"total weight {amount_text(frozen.total_weight)}")
+    if frozen.unanswered:
+        facts.insert(1, f"{frozen.unanswered:,} unanswered")
     if matrix.window is not None:
         facts.append(f"window {matrix.window!r}")
     return f"{type(matrix).__name__.replace('Threshold', '')}: {', '.join(facts)}"
@@ -55,7 +58,10 @@ def headline(matrix: MatrixReads, frozen: MatrixReads) -> str:
 def metrics_line(frozen: MatrixReads) -> str:
     binary = frozen.positive is not None
     names = ("accuracy", "precision", "recall", "f1") if binary else ("accuracy", "macro_f1")
-    line = ", ".join(f"{name} {metric_text(frozen.metric(name))}" for name in names)
+    try:
+        line = ", ".join(f"{name} {metric_text(frozen.metric(name))}" for name in names)
+    except InputError as error:  # a repr must not fail
+        return visible(str(error))
     return f"{line} (positive: {positive_name(frozen)})" if binary else line
 
 
@@ -66,7 +72,7 @@ def positive_name(frozen: MatrixReads) -> str:
 def confused_pairs(frozen: MatrixReads, most: int) -> Listing:
     pairs = frozen.most_confused(most)
     labels = list(dict.fromkeys(label for pair in pairs for label in pair[:2]))
-    names = dict(zip(labels, short_names(labels, LONGEST_NAME), strict=True))
+    names = dict(zip(labels, class_names(labels, LONGEST_NAME), strict=True))
     header = ["true", "predicted", "weight" if frozen.weighted else "count"]
     rows = [[names[true], names[pred], amount_text(amount)] for true, pred, amount in pairs]
     return Listing("Most confused", header, rows, names=2)

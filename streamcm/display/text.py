@@ -9,6 +9,7 @@ from typing import Any
 
 NULL, UNDEFINED = "(null)", "undefined"
 _JOINERS = "\u200c\u200d"  # Persian words and many emoji are spelled with them
+NO_ANSWER = "(no answer)"
 
 
 def visible(text: str) -> str:
@@ -32,6 +33,12 @@ def short_names(values: Sequence[Any], most: int) -> list[str]:
     if len(set(names)) == len(names):
         return names
     return [f"{name} #{place}" if "…" in name else name for place, name in enumerate(names, 1)]
+
+
+def class_names(labels: Sequence[Any], most: int) -> list[str]:
+    """As `short_names`, where None is the prediction of an event that has none."""
+    names = short_names(labels, most)
+    return [NO_ANSWER if c is None else name for c, name in zip(labels, names, strict=True)]
 
 
 def clipped(text: str, most: int) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from streamcm.accumulators.matrix_reads import tally_of
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
+from streamcm.counting.vocabulary import MISSING
 from streamcm.integrations.prometheus_totals import Recent
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.join_status import LabelStatus
@@ -75,12 +75,8 @@ def counts_of_cells(state: Recent, cells: Entries) -> Counts:
     slices = list(zip(*values, strict=True)) if values else [()]
 
     once = state.events_in(cells.as_one_group())
-    lacks_prediction = reading.columns[once.codes[3]] < 0
-    waiting = once[(reading.rows[once.codes[2]] < 0) & ~lacks_prediction]
-    reasons = Counter(
-        missing_prediction=int(once.events[lacks_prediction].sum()),
-        missing_label=int(waiting.events.sum()),
-    )
+    waiting = once[(reading.rows[once.codes[2]] == MISSING) & (reading.columns[once.codes[3]] >= 0)]
+    reasons = reading.unreadable(once)
     tally = tally_of(state.events - reasons.total(), reasons + state.left_out)
     counts = Counts(tally, settings.by, slices, label_status=view.label_status)
     declared = settings.rules.labels

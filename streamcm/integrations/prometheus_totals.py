@@ -13,6 +13,7 @@ import numpy as np
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
 from streamcm.metrics.margins import Array
+from streamcm.monitoring.activity import ValueEvents
 from streamcm.monitoring.counts import MonitorCounts
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.panes import TIMELESS
@@ -112,6 +113,9 @@ class StoreTotals:
             return totals, totals.summed(lambda start: self._recent(connection, start))
 
         self._totals, found = self._store._database.read(in_one_view)
+        (recent, cells), outcomes = found, self._counts.outcomes
+        # What a stray is depends on all the cells, which these counts do not hold.
+        recent.view.reading = outcomes.reading(lambda: ValueEvents([cells]).of(outcomes.sizes))
         return found
 
     def _recent(self, connection: Connection, start: int) -> Recent:

@@ -14,7 +14,7 @@ from streamcm.accumulators.probabilities import ClassProbabilities
 from streamcm.accumulators.scores import ScoreHistogram
 from streamcm.counting.labels import as_label, listed
 from streamcm.errors import InputError, shown
-from streamcm.metrics.names import higher_is_better
+from streamcm.metrics.names import higher_is_better, worst_value
 from streamcm.metrics.question import ask
 from streamcm.metrics.score_catalog import RANKING, SCORE_METRICS, exact_ranking
 
@@ -33,7 +33,8 @@ def scorer(
     """A `scoring=` that predicts once and counts once, however many metrics it gives.
 
     scikit-learn takes the highest score for the best. So, as with its own scorers, a metric
-    where lower is better is asked for as "neg_error_rate", and comes negated.
+    where lower is better is asked for as "neg_error_rate", and comes negated. An undefined
+    value comes as the worst that the metric can have.
     """
     return Scorer(metrics, ClassRules.checked(positive, labels, ignore), zero_division)
 
@@ -69,6 +70,8 @@ class Scorer:
             else:
                 counts = counts or self._counted(y_true, estimator.predict(X), sample_weight)
                 value = counts.metric(base, zero_division=self._zero_division)
+            if value != value:  # scikit-learn's searches would take NaN for the best, or fail
+                value = worst_value(base)
             scores[name] = -value if name.startswith(_NEGATED) else value
         return scores[self._names[0]] if self._single else scores
 

@@ -7,6 +7,7 @@ events inherits that split; any other follows it through its slope midway betwee
 
 from __future__ import annotations
 
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from streamcm.metrics.question import Question
 
 _NUMBERS_AT_ONCE = 1 << 19
 _STEP = 1e-6  # of the classes concerned
+_BY_CHANCE = 0.01  # how often a pair may be named where all moved alike
 
 
 class Shift(NamedTuple):
@@ -45,6 +47,33 @@ def beyond_class_mix(groups: Array, change: Array, middle: Array) -> Array:
     growth = ratio(np.bincount(groups, change), np.bincount(groups, middle), 0.0)
     rest: Array = change - growth[groups] * middle
     return rest
+
+
+def stands_out(
+    top: int, pulls: Array, true: Array, is_error: Array, amounts: Array, events: Array
+) -> bool:
+    """Whether one cell of a slice moved more than its rivals, by more than chance explains.
+
+    Its rivals are the other errors of its true class, and the likeliest of each other class.
+    `amounts` and `events` are (before and after, cells).
+    """
+    rivals = np.flatnonzero(is_error & (np.arange(len(true)) != top))
+    if not (pulls[rivals] > 0).any():
+        return True
+    sizes, counts = (np.array([np.bincount(true, s)[true] for s in a]) for a in (amounts, events))
+    rates = ratio(amounts, sizes, 0.0)
+    changes = (rates[1] - rates[0]) * np.sign(rates[1, top] - rates[0, top])
+    pooled = ratio(amounts.sum(axis=0), sizes.sum(axis=0), 0.0)
+    variances = pooled * (1 - pooled) * ratio(1.0, counts, 0.0).sum(axis=0)
+    z = NormalDist().inv_cdf(1 - _BY_CHANCE / (len(rivals) + 1))
+    rivals = rivals[np.argsort(-changes[rivals], kind="stable")]
+    own, others = rivals[true[rivals] == true[top]], rivals[true[rivals] != true[top]]
+    for group in own, others[np.sort(np.unique(true[others], return_index=True)[1])]:
+        if len(group):
+            typical = group[len(group) // 2]
+            if changes[top] - changes[typical] <= z * (variances[top] + variances[typical]) ** 0.5:
+                return False
+    return True
 
 
 def slopes(question: Question, code: int, margins: Margins, true: Array, predicted: Array) -> Array:

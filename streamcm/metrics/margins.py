@@ -16,7 +16,7 @@ Array: TypeAlias = NDArray[Any]
 
 
 def ratio(numerator: N, denominator: N, undefined: float = math.nan) -> Array:
-    result = np.full(np.broadcast(numerator, denominator).shape, undefined)
+    result = np.full(np.broadcast(numerator, denominator).shape, undefined, np.float64)
     np.divide(numerator, denominator, out=result, where=denominator != 0)
     return result
 

@@ -16,7 +16,7 @@ import numpy as np
 from streamcm.errors import InputError, shown
 from streamcm.metrics.catalog import METRICS, Metric
 from streamcm.metrics.formulas import N
-from streamcm.metrics.margins import Array, RaggedMargins, one_against_rest, ratio
+from streamcm.metrics.margins import Array, Margins, RaggedMargins, one_against_rest, ratio
 from streamcm.metrics.question import AVERAGES, Question, ask, split_average
 
 EVENT_ROW = 0
@@ -90,6 +90,7 @@ class SetCounts:
     events: Array
     amounts: Array  # the weights, or the events again
     labels: int  # how many exist, whether or not they occur in a group
+    no_answer: Array  # the cells of events whose prediction was missing, or partly undeclared
 
     @cached_property
     def _whole_events(self) -> tuple[Array, Callable[[Array], Array]]:
@@ -102,6 +103,11 @@ class SetCounts:
     def n(self) -> Array:
         cells, by_group = self._whole_events
         return by_group(self.events[cells])
+
+    @cached_property
+    def unanswered(self) -> Array:
+        cells, by_group = self._whole_events
+        return by_group((self.events * self.no_answer)[cells])
 
     @cached_property
     def total_weight(self) -> Array:
@@ -124,6 +130,13 @@ class SetCounts:
         margins.tn = rest * (involved < margins.spread(self.n))
         return margins
 
+    def margins_of(self, rows: Array) -> Margins:
+        """Shaped (groups, rows), for averages over these labels whether or not they occur."""
+        tp, fp, fn, tn = np.stack([self.margins.of_class(row) for row in rows.tolist()], axis=-1)
+        margins = Margins(tp, fp, fn, np.ones(tp.shape, bool))
+        margins.tn = tn
+        return margins
+
     def answer(self, question: Question, row: int = -1) -> Array:
         """One value a group. `row` is the label's, for a question that needs one."""
         if question.average not in ("samples", "micro") and question.name not in SET_METRICS:
@@ -135,5 +148,7 @@ class SetCounts:
             outcomes = (tp, fp, fn, self.labels - tp - fp - fn)
             return one_against_rest(question, *(by_group(part * weights) for part in outcomes))
         weights = weights.astype(np.float64)
+        if question.name == "subset_accuracy":
+            fp = fp + self.no_answer[cells]  # even where the truth is the empty set
         top, bottom = question.terms(tp, fp, fn, self.labels - tp - fp - fn)
         return ratio(by_group(top * weights), by_group(bottom * weights), question.undefined)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from streamcm.metrics.catalog import Metric
 from streamcm.metrics.multilabel import SET_METRICS, ask_of_sets
 from streamcm.metrics.question import ask
 from streamcm.metrics.score_catalog import SCORE_METRICS
+from streamcm.metrics.score_cells import loss_of
 
 # What is shown when nobody names a metric.
 USUAL = {
@@ -23,6 +26,12 @@ def higher_is_better(name: str) -> bool:
     if name.endswith("_roc_auc") or (name.startswith("top_") and name.endswith("_accuracy")):
         return True
     return metric_named(name).higher_is_better
+
+
+def worst_value(name: str) -> float:
+    if name in SCORE_METRICS:
+        return float(loss_of(np.zeros(1))[0] if name == "log_loss" else not higher_is_better(name))
+    return float(metric_named(name).lowest if higher_is_better(name) else 1)
 
 
 def metric_named(name: str) -> Metric:

@@ -34,6 +34,7 @@ class Question:
     finish: Callable[..., tuple[N, ...]]
     undefined: float  # the answer to 0/0
     undefined_in_average: float
+    omits_undefined: bool  # from an average, as zero_division=nan asks
 
     @property
     def needs_class(self) -> bool:
@@ -72,8 +73,23 @@ def ask(
     if zero_division is not None and not (
         isinstance(zero_division, Real) and not math.isinf(zero_division)
     ):
-        raise InputError(f"zero_division must be a finite number, not {shown(zero_division)}")
+        raise InputError(
+            f"zero_division must be a finite number or NaN, not {shown(zero_division)}"
+        )
     return _ask(name, average, beta, zero_division)
+
+
+def is_average(name: str) -> bool:
+    return name.partition("_")[0] in AVERAGES
+
+
+def check_averaged(question: Question, label: object = None) -> None:
+    """Call when the classes of an average have been chosen."""
+    if question.average not in AVERAGES or label is not None:
+        raise InputError(
+            f"{question.name} is no average over classes, so it cannot be of chosen ones; "
+            "ask for one such as 'micro_f1' or 'macro_f1'"
+        )
 
 
 def split_average(
@@ -107,20 +123,23 @@ def _ask(
     undefined = math.nan if zero_division is None else float(zero_division)
     # The worst value, so that avoiding a class cannot improve an average.
     fill = float(not metric.higher_is_better) if math.isnan(undefined) else undefined
+    omits = zero_division is not None and math.isnan(undefined)
 
     def macro(tp: N, fp: N, fn: N, tn: N) -> tuple[N, N]:
         numerator, denominator = formula(tp, fp, fn, tn)
+        if omits:
+            return quotient(numerator, denominator, 0.0), (denominator != 0) * 1
         return quotient(numerator, denominator, fill), 1
 
     def weighted(tp: N, fp: N, fn: N, tn: N) -> tuple[N, N]:
-        support = tp + fn
-        return macro(tp, fp, fn, tn)[0] * support, support
+        (value, joins), support = macro(tp, fp, fn, tn), tp + fn
+        return value * support, joins * support
 
     terms: Terms = {None: formula, "macro": macro, "weighted": weighted}.get(
         average, formulas.outcomes
     )
     finish = formula if average == "micro" else metric.finish
-    return Question(name, metric, average, formula, terms, finish, undefined, fill)
+    return Question(name, metric, average, formula, terms, finish, undefined, fill, omits)
 
 
 def _unknown(name: str) -> str:

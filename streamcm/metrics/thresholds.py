@@ -13,9 +13,13 @@ from streamcm.metrics.score_cells import ScoreCells
 
 
 class Sweep:
-    """Ascending thresholds, from one that flags every event to one that flags none."""
+    """Ascending thresholds, from one that flags every event to one that flags none.
 
-    def __init__(self, cells: ScoreCells) -> None:
+    `unscored` is the amount of negatives, and of positives, that are misses at every threshold.
+    """
+
+    def __init__(self, cells: ScoreCells, unscored: tuple[float, float] = (0, 0)) -> None:
+        self._unscored = unscored
         levels, edges = cells.levels, cells.axis.edges
         bins = np.append(levels.bins, levels.bins[-1:] + 1)
         bins = bins[bins < len(edges)]  # no threshold lies above an infinite score
@@ -29,9 +33,11 @@ class Sweep:
     def values(self, question: Question) -> Array:
         if question.metric.scope == "ordinal":
             raise InputError(f"with two classes, {question.name} is kappa; ask for that")
-        pairs = (self.tn, self.tp), (self.fn, self.fp), (self.fp, self.fn)
-        tp, fp, fn = (np.stack(pair, axis=-1) for pair in pairs)
-        return Margins(tp, fp, fn, tp + fp + fn > 0).answer(question, 1)
+        (negatives, positives), none = self._unscored, np.zeros_like(self.tp)
+        tp = np.stack([self.tn, self.tp, none], axis=-1)
+        fp = np.stack([self.fn, self.fp, none + negatives + positives], axis=-1)
+        fn = np.stack([self.fp + negatives, self.fn + positives, none], axis=-1)
+        return Margins(tp, fp, fn, (tp + fp + fn > 0) & [True, True, False]).answer(question, 1)
 
     def best(self, gains: Array, allowed: Array) -> float:
         """Ties go to the fewest errors, then to the highest threshold. NaN if none is defined."""

@@ -7,7 +7,7 @@ import numpy as np
 from streamcm.counting.cells import Cells, FrozenCells
 from streamcm.counting.stores import ranks_in
 from streamcm.metrics.margins import Array
-from streamcm.monitoring.panes import Panes
+from streamcm.monitoring.panes import TIMELESS, Panes
 from streamcm.monitoring.rows import PANE, SLICE
 
 BASELINE_WINDOWS = 64
@@ -29,9 +29,9 @@ def folded(cells: FrozenCells, starts: Array, panes: Panes, sizes: tuple[int, ..
     places = ranks_in(keys // max(len(starts), 1))
     kept = keys[places < BASELINE_WINDOWS * panes.window.span]
 
-    usual, apart = panes.adopt(starts), np.zeros(len(starts), np.int32)
+    usual, apart = panes.adopt(np.where(is_early, TIMELESS, starts)), np.zeros_like(ranks)
     staying = order[np.unique(kept % max(len(starts), 1))]
-    apart[staying] = panes.adopt(starts[staying], fold=False)
+    apart[staying] = panes.adopt(starts[staying])
     result = Cells(len(panes), *sizes)
     for part in cells.chunks():
         old, moved = part.codes[PANE], part.mapped(usual)
@@ -39,4 +39,5 @@ def folded(cells: FrozenCells, starts: Array, panes: Panes, sizes: tuple[int, ..
         rows = rows[np.isin(keys_of(part.codes[:, rows]), kept)]
         moved.codes[PANE, rows] = apart[old[rows]]
         result.add(moved)
+        panes.sealed |= not moved.codes[PANE].all()
     return result

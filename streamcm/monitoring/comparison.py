@@ -45,8 +45,9 @@ def compare(
     difference_low, difference_high, p_value, sparse and paired. The differences' intervals and
     p-values hold for all pairs at once, since the best was picked by looking.
 
-    settings: threshold, scale, positive, labels, ignore and bad_rows, as for `Monitor`. The
-              predictions are scores if there is a threshold, or if the metric is one of scores.
+    settings: threshold, scale, positive, labels, ignore, bad_rows and unanswered, as for
+              `Monitor`. The predictions are scores if there is a threshold, or if the metric is
+              one of scores.
     """
     if not isinstance(models, Mapping):
         raise InputError(f"give the models by name, as in {{'a': a, 'b': b}}, not {shown(models)}")
@@ -89,7 +90,8 @@ def paired_ranking(counts: PairedCounts, level: float) -> pa.Table:
     values = [pairs.value(model) for model in range(len(counts.names))]
     rows = dict(zip(counts.names, [(pairs.tally["counted"], v) for v in values], strict=True))
     notes = {"method": pairs.method, "tally": json.dumps(pairs.tally)}
-    return _ranking(rows, counts.metric, level, pairs.interval, pairs.gap, notes)
+    table = _ranking(rows, counts.metric, level, pairs.interval, pairs.gap, notes)
+    return _with_unanswered(table, {name: pairs.unanswered(m) for m, name in enumerate(rows)})
 
 
 def _unpaired(states: dict[str, Any], metric: str, level: float) -> pa.Table:
@@ -113,7 +115,14 @@ def _unpaired(states: dict[str, Any], metric: str, level: float) -> pa.Table:
     def gap(model: int, best: int, level: float) -> Gap:
         return unpaired_gap(*((values[m], interval(m, level)) for m in (model, best)))
 
-    return _ranking(rows, metric, level, interval, gap, {"method": "Unpaired, by MOVER"})
+    table = _ranking(rows, metric, level, interval, gap, {"method": "Unpaired, by MOVER"})
+    unanswered = (getattr(each, "unanswered", 0) for each in frozen)
+    return _with_unanswered(table, dict(zip(rows, unanswered, strict=True)))
+
+
+def _with_unanswered(table: pa.Table, by_name: Mapping[str, int]) -> pa.Table:
+    counts = np.array([by_name[name] for name in table["name"].to_pylist()])
+    return table.append_column("unanswered", to_arrow(counts)) if counts.any() else table
 
 
 def _ranking(

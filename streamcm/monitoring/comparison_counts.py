@@ -13,7 +13,7 @@ from streamcm.counting.cells import Cells
 from streamcm.counting.columns import Column, check_lengths
 from streamcm.counting.entries import Entries
 from streamcm.counting.labels import Spelling
-from streamcm.counting.vocabulary import Vocabulary
+from streamcm.counting.vocabulary import MISSING, Vocabulary
 from streamcm.errors import InputError, shown
 from streamcm.metrics.margins import Array
 from streamcm.metrics.score_catalog import SCORE_METRICS
@@ -24,7 +24,17 @@ from streamcm.monitoring.settings import Settings
 MOST_PAIRED = 64
 LOTS = 128
 _MOST_BLANKS = 62
-_SETTINGS = ("true", "weight", "threshold", "scale", "positive", "labels", "ignore", "bad_rows")
+_SETTINGS = (
+    "true",
+    "weight",
+    "threshold",
+    "scale",
+    "positive",
+    "labels",
+    "ignore",
+    "bad_rows",
+    "unanswered",
+)
 
 
 class PairedCounts:
@@ -52,14 +62,17 @@ class PairedCounts:
         has_threshold = settings.get("threshold") is not None
         role = "score" if scores or self.in_lots or has_threshold else "pred"
         settings["curves"] = self.in_lots or not has_threshold
+        if self.in_lots and settings.get("unanswered", "wrong") == "wrong":
+            settings["unanswered"] = "skip"  # for every model, so that none gains by it
         each: list[dict[str, Any]] = [settings | {role: name} for name in names]
         self.models = [MonitorCounts(Settings.checked(**keywords)) for keywords in each]
-        self.models[0].outcomes.reading().check([metric], False)
+        self.models[0].reading().check([metric], False)
         self.own = [Cells(1, 1, 1) for _ in names]
         pairs = list(combinations(range(len(names)), 2))
         self.joint = {} if self.in_lots else {pair: Cells(1, 1, 1, 1) for pair in pairs}
         self.disagreements: Counter[tuple[int, int]] = Counter()  # of scores
         self.left_out: Counter[str] = Counter()
+        self.unscored = np.zeros(len(names), np.int64)  # of scores
         self.blanks, self.blank_sets = Vocabulary(), Vocabulary([0])
         self._random = np.random.default_rng(0)
 
@@ -67,6 +80,8 @@ class PairedCounts:
         if not (size := check_lengths(columns)):
             return
         encoded = [_encoded(model, columns, size, untyped) for model in self.models]
+        if self.in_lots:
+            self.unscored += [np.count_nonzero(rows.codes[COLUMN] == MISSING) for rows in encoded]
         together = Rows(columns, 0, untyped, False)
         together.codes, together.all_count = np.vstack([rows.codes for rows in encoded]), False
         self.left_out.update(together.left_out())
@@ -95,10 +110,10 @@ class PairedCounts:
 
     def _blank_keys(self, said: list[Array]) -> Array:
         """Each event's place in `blank_sets`, whose values have a bit for each of `blanks`."""
-        bits = np.zeros(len(said[0]), np.int64)
+        bits, skips = np.zeros(len(said[0]), np.int64), self.models[0].settings.unanswered == "skip"
         for model, codes in zip(self.models, said, strict=True):
             for code, value in enumerate(model.outcomes.values()[1]):
-                if isinstance(value, Spelling) and value.says_missing:
+                if isinstance(value, Spelling) and value.says_missing and skips:
                     if self.blanks.code(value) >= _MOST_BLANKS:
                         raise InputError(f"missing is spelled in over {_MOST_BLANKS} ways")
                     bits[codes == code] |= 1 << self.blanks.code(value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -12,14 +12,15 @@ from streamcm.accumulators.matrix_reads import tally_of
 from streamcm.accumulators.resampling import resampled_bounds, widened
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
-from streamcm.counting.vocabulary import MISSING
+from streamcm.counting.vocabulary import BAD, MISSING
 from streamcm.errors import InputError, shown
 from streamcm.metrics.intervals import FEWEST_ERRORS, FEWEST_EVENTS, Interval, normal_quantile
 from streamcm.metrics.margins import Array, ratio
+from streamcm.monitoring.activity import ValueEvents
 from streamcm.monitoring.comparison_counts import LOTS, PairedCounts
 from streamcm.monitoring.comparison_gaps import Gap, share_gap, unpaired_gap
 from streamcm.monitoring.counts import outcomes_for
-from streamcm.monitoring.outcomes import Reading
+from streamcm.monitoring.outcomes import Reading, stray_cause
 
 _ROUNDING = 1e-12
 # Resampling tells their bias poorly, so their intervals reach as far with it as without.
@@ -33,20 +34,22 @@ class Pairs:
         self._counts, self._metric = counts, counts.metric
         self._stored = [cells.entries() for cells in counts.own]
         models = range(len(counts.names))
-        self._reading, self._rows, self._columns = self._read(models)
         for model in models:
             try:
                 self._read([model])[0].check([self._metric], False)
             except InputError as error:
                 raise InputError(f"{shown(counts.names[model])}: {error}") from None
+        self._reading, self._rows, self._columns = self._read(models)
         self._reading.check([self._metric], False)
         self._reading.check_positive_occurs(counts.models[0].settings.rules)
         self._keys = np.arange(LOTS) if counts.in_lots else self._keys_without_blanks()
         first, reasons = self._stored[0], counts.left_out.copy()
         no_prediction = self._keys[first.codes[0]] < 0
-        no_truth = (self._rows[first.codes[1]] < 0) & ~no_prediction
+        rows = self._rows[first.codes[1]]
+        no_truth = (rows < 0) & ~no_prediction
         reasons["missing_prediction"] += int(first.events[no_prediction].sum())
-        reasons["missing_label"] += int(first.events[no_truth].sum())
+        reasons["missing_label"] += int(first.events[no_truth & (rows != BAD)].sum())
+        reasons["bad_row"] += int(first.events[no_truth & (rows == BAD)].sum())
         self.tally = tally_of(int(first.events[~no_prediction & ~no_truth].sum()), reasons)
         if not self.tally["counted"]:
             seen = ", ".join(f"{reason} {events:,}" for reason, events in self.tally.items())
@@ -62,6 +65,11 @@ class Pairs:
 
     def value(self, model: int) -> float:
         return float(self._measure(self._cells[model])[0])
+
+    def unanswered(self, model: int) -> int:
+        if self._counts.in_lots:
+            return int(self._counts.unscored[model])
+        return int(self._reading.measure(self._cells[model], [], False).unanswered[0])
 
     def gap(self, model: int, other: int, level: float) -> Gap:
         """Where the metric of `model` less that of `other` lies."""
@@ -131,7 +139,7 @@ class Pairs:
             for name in names
         }
 
-    def _read(self, models: Iterable[int]) -> tuple[Reading, Array, list[Array]]:
+    def _read(self, models: Sequence[int]) -> tuple[Reading, Array, list[Array]]:
         """One reading of these models, and its places for their codes.
 
         Values that came only in rows left out take no part: they could change what others mean.
@@ -145,8 +153,19 @@ class Pairs:
             adopted.append([np.full(len(each), MISSING, np.int32) for each in values])
             for table, old, codes in zip(adopted[-1], used, new, strict=True):
                 table[old] = codes
-        reading = outcomes.reading()
-        columns = [_through(table, reading.columns) for _, table in adopted]
+        cells = (self._stored[m] for m in models)
+        events = ValueEvents(
+            c.at(*c.codes[1:]).mapped(*own) for c, own in zip(cells, adopted, strict=True)
+        )
+        true, predicted = events.of(outcomes.sizes)
+        reading = outcomes.reading(lambda: (true // len(models), predicted))
+        if self._counts.models[0].settings.bad_rows == "raise":
+            reading.check([self._metric], False)
+            if strays := reading.strays(*outcomes.values()):
+                raise InputError(stray_cause(strays[0][1]))
+        # A stray is a miss, since leaving its event out for all would spare the model that made it.
+        places = np.where(reading.columns == BAD, reading.sizes[1] - 1, reading.columns)
+        columns = [_through(table, places) for _, table in adopted]
         return reading, _through(adopted[0][0], reading.rows), columns
 
     def _keys_without_blanks(self) -> Array:
@@ -168,7 +187,7 @@ class Pairs:
 
 
 def _through(codes: Array, table: Array) -> Array:
-    return np.append(table, MISSING)[codes]
+    return np.where(codes < 0, codes, np.append(table, MISSING)[codes.clip(min=-1)])
 
 
 def _with_unseen(cells: Entries, side: int, classes: int, z: float) -> Entries:

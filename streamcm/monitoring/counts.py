@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,11 @@ from streamcm.counting.time_days import (
 from streamcm.counting.timestamps import Times
 from streamcm.errors import InputError
 from streamcm.metrics.margins import Array
-from streamcm.monitoring.activity import Activity
+from streamcm.monitoring.activity import Activity, ValueEvents
 from streamcm.monitoring.baseline_panes import folded
 from streamcm.monitoring.join_status import LabelStatus
 from streamcm.monitoring.label_outcomes import LabelOutcomes
-from streamcm.monitoring.outcomes import Outcomes
+from streamcm.monitoring.outcomes import Outcomes, Reading
 from streamcm.monitoring.panes import Panes
 from streamcm.monitoring.rows import COLUMN, NO_TIME, PANE, ROW, SLICE, Rows, place_of
 from streamcm.monitoring.settings import Settings
@@ -79,6 +79,8 @@ class MonitorCounts:
         self.events = 0  # in the cells, unlabelled ones included
         self.label_status: LabelStatus | None = None  # where labels were joined by id
         self._activity: Activity | None = None
+        self._panes_when_folded = 0
+        self._by_value: ValueEvents | None = None
         # The events whose times may be a spreadsheet's. One share of a file cannot tell.
         self.day_signs: Counter[str] = Counter()
         self.is_share = True
@@ -117,6 +119,16 @@ class MonitorCounts:
         self.events += events
         if self._activity is not None:
             self._activity.note(self.outcomes.events_in(entries))
+        if self._by_value is not None:
+            self._by_value.note(entries)
+
+    def reading(self) -> Reading:
+        def events() -> tuple[Array, Array]:
+            if self._by_value is None:
+                self._by_value = ValueEvents(self.cells.frozen().chunks())
+            return self._by_value.of(self.outcomes.sizes)
+
+        return self.outcomes.reading(events)
 
     def activity(self) -> Activity:
         if self._activity is None:
@@ -164,13 +176,14 @@ class MonitorCounts:
 
     @uninterrupted
     def absorb(self, other: Export) -> None:
-        self.settings.check_mergeable(other.settings)
+        settings = self._settings_with(other)
         check_room(self.events + other.events)
         with self.growing():
             slices = self.slices.adopt(other.slices)
             rows, columns = self.outcomes.adopt(other.rows, other.columns)
-        if other.horizon is not None:
-            self.fold_before(other.horizon)
+        self.settings = self.outcomes.settings = settings
+        if other.horizon is not None and len(other.cells.only(np.zeros(1, np.int64))):
+            self.fold_before(other.horizon)  # what it has folded cannot be told apart again
         with self.growing():
             panes = self.panes.adopt(other.starts, fold=False)
         for part in other.cells.chunks():
@@ -184,9 +197,32 @@ class MonitorCounts:
             ours = self.label_status
             self.label_status = other.label_status if ours is None else ours + other.label_status
 
+    def _settings_with(self, other: Export) -> Settings:
+        """Counts from 0.1.0 that skipped no unanswered event join those that count them."""
+        ours, theirs = self.settings, other.settings
+        if ours.unanswered != theirs.unanswered:
+            old = self if ours.unanswered == "skip" else other
+            skipped = old.left_out["missing_prediction"] + old.left_out["undeclared_label"]
+            if old.settings.is_inherited and not skipped:
+                ours, theirs = (
+                    replace(s, unanswered="wrong", is_inherited=False) for s in (ours, theirs)
+                )
+        ours.check_mergeable(theirs)
+        return ours
+
     def fold_before(self, horizon: int) -> None:
         """Fold the panes that start before `horizon` into the timeless one."""
         if self.panes.horizon is None or horizon > self.panes.horizon:
+            self._fold(horizon)
+
+    def move_horizon(self, horizon: int | None) -> None:
+        """As `fold_before`, but it goes back too while nothing is lost: the clock was wrong."""
+        panes = self.panes
+        panes.sealed |= panes.horizon is not None and bool(self.activity().events[0])
+        if panes.sealed or panes.horizon is None:
+            if horizon is not None:
+                self.fold_before(horizon)
+        elif horizon != panes.horizon or len(panes) > self._panes_when_folded:
             self._fold(horizon)
 
     def fold_again(self) -> None:
@@ -195,12 +231,22 @@ class MonitorCounts:
             self._fold(self.panes.horizon)
 
     @uninterrupted
-    def _fold(self, horizon: int) -> None:
+    def _fold(self, horizon: int | None) -> None:
         starts, panes = self.panes.starts(), Panes(self.settings.window, horizon)
+        if horizon is None:  # no pane moves, and the timeless one stays empty
+            panes.adopt(starts)
+            self.panes = panes
+            return
         sizes = len(self.slices), *self.outcomes.sizes
         self.cells, self.panes = folded(self.cells.frozen(), starts, panes, sizes), panes
-        if self._activity is not None:
-            self._activity.fold(panes.adopt(starts), len(panes))
+        self._panes_when_folded = len(panes)
+        if (activity := self._activity) is not None:
+            codes = np.array(
+                [panes.vocabulary.codes.get(at, 0) for at in starts.tolist()], np.int32
+            )
+            events = np.zeros(len(panes), np.int64)
+            np.add.at(events, codes, activity.events[: len(codes)])
+            activity.refolded(codes, events)
 
     def _lengths(self) -> list[int]:
         return [len(each.values) for each in (self.panes.vocabulary, *self._vocabularies)]

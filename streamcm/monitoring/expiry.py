@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
-from streamcm.counting.durations import DAY, microseconds
+import numpy as np
+
+from streamcm.counting.durations import microseconds
+from streamcm.counting.stream_clock import clock_of
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.counts import MonitorCounts
 from streamcm.monitoring.panes import TIMELESS
-from streamcm.monitoring.stream_clock import newest_pane, stream_clock
-
-_STRAY_GAP_IN_PANES, _SHORTEST_STRAY_GAP = 100, 30 * DAY
-
-
-def events_by_pane(counts: MonitorCounts) -> tuple[Array, Array]:
-    """The ascending starts of the panes that have events, and how many each has."""
-    starts, events = counts.panes.starts(), counts.activity().events
-    order = starts.argsort()
-    order = order[
-        ((starts != TIMELESS) & ~counts.panes.is_early(starts))[order] & (events[order] > 0)
-    ]
-    return starts[order], events[order]
+from streamcm.monitoring.settings import Settings
 
 
 def latest_pane(counts: MonitorCounts) -> int | None:
-    """The start of the newest pane, passing over strays that lie far beyond the rest."""
-    assert counts.settings.window is not None
-    reach = max(_STRAY_GAP_IN_PANES * counts.settings.window.nominal_pane, _SHORTEST_STRAY_GAP)
-    return newest_pane(*events_by_pane(counts), reach)
+    """The start of the pane in which the stream's clock stands."""
+    panes = counts.panes
+    events = counts.activity().events[: len(panes)]
+    return pane_of_clock(counts.settings, panes.starts(), events, panes.horizon, expires=False)
+
+
+def pane_of_clock(
+    settings: Settings, starts: Array, events: Array, horizon: int | None, *, expires: bool
+) -> int | None:
+    """For panes or windows in any order, of which those before `horizon` may have been folded."""
+    assert settings.window is not None
+    is_timed, reached = (starts != TIMELESS) & (events > 0), None
+    if horizon is not None and settings.keep and events[~is_timed].any():
+        is_timed &= starts >= horizon
+        reached = horizon + microseconds(settings.keep, "keep")
+    order = np.flatnonzero(is_timed)[starts[is_timed].argsort()]
+    earlier, tick = int(events[~is_timed].sum()), settings.window.nominal_pane
+    return clock_of(
+        starts[order], events[order], tick, earlier=earlier, reached=reached, expires=expires
+    )
 
 
 class Expiry:
@@ -51,14 +58,10 @@ def _expire(counts: MonitorCounts) -> None:
     window, keep = counts.settings.window, counts.settings.keep
     if window is None or keep is None:
         return
-    reach = microseconds(keep, "keep")
-    starts, events = events_by_pane(counts)
-    clock = stream_clock(
-        starts, events, reach + 2 * window.nominal_pane, counts.events - int(events.sum())
-    )
-    if clock is not None:
-        ends = window.panes(starts)[1]
-        # The horizon stops where the folded panes do, so a merge folds no more than is needed.
-        expired = ends[ends <= clock - reach]
-        if len(expired):
-            counts.fold_before(int(expired[-1]))
+    starts = counts.panes.starts()
+    events = counts.activity().events[: len(starts)]
+    clock = pane_of_clock(counts.settings, starts, events, counts.panes.horizon, expires=True)
+    ends = window.panes(starts[(starts != TIMELESS) & (events > 0)])[1]
+    # The horizon stops where the folded panes do, so a merge folds no more than is needed.
+    expired = ends[:0] if clock is None else ends[ends <= clock - microseconds(keep, "keep")]
+    counts.move_horizon(int(expired.max()) if len(expired) else None)

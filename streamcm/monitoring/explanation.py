@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Explanation:
     slices:      what each slice adds to `mix` and `within`, and their sum, `effect`.
     pairs:       the same for each pair of a true and a predicted class.
     slice_pairs: `within`, for each pair in each slice.
+    incomplete:  names any windows that were passed over, because their labels are not all in.
     """
 
     metric: str
@@ -44,6 +45,7 @@ class Explanation:
     pairs: pa.Table
     slice_pairs: pa.Table
     summary: str
+    incomplete: str | None = None
 
     @property
     def change(self) -> float:
@@ -94,10 +96,12 @@ def explain(
             )
     ours, theirs = (each.settings.by if isinstance(each, Monitor) else () for each in states)
     columns = [name for name in ours if name in theirs] if by is None else column_names(by, "by")
-    histories = [
+    sides = [
         _history(each, columns, where, period, name)
         for each, period, name in zip(states, (before, after), ("before", "after"), strict=True)
     ]
+    histories = [history for history, _ in sides]
+    incomplete = " ".join(dict.fromkeys(note for _, note in sides if note)) or None
     readings = [history.reading for history in histories]
     usual = [reading.check(None, False)[0] for reading in readings]
     name = "cost" if costs is not None else usual[0] if metric is None else metric
@@ -107,9 +111,9 @@ def explain(
             reading.check([name], False)
         if are_sets and metric_named(name).is_count:
             raise InputError(f"{name} cannot be explained; ask about a rate, such as micro_recall")
-        return _by_slice_alone(SliceChanges(histories, name))
+        return replace(_by_slice_alone(SliceChanges(histories, name)), incomplete=incomplete)
     old, new = (Side.of(history, np.arange(len(history))) for history in histories)
-    return _explanation(Comparison(old, new, name, costs))
+    return replace(_explanation(Comparison(old, new, name, costs)), incomplete=incomplete)
 
 
 def _history(
@@ -118,15 +122,21 @@ def _history(
     where: Mapping[str, Any] | None,
     period: tuple[Any, Any] | None,
     name: str,
-) -> History:
+) -> tuple[History, str | None]:
+    """Of the windows whose labels are complete; and what to say of any others."""
     if not isinstance(state, Monitor) and (by or where or period is not None):
         raise InputError(f"the state {name} is a {type(state).__name__}: no windows or slices")
     if period is not None and not (isinstance(period, tuple | list) and len(period) == 2):
         raise InputError(f"{name} must be a (start, end), not {shown(period)}")
-    history = History.of(state, None, by, where, period or (None, None))
+    period, note = period or (None, None), None
+    if isinstance(state, Monitor):
+        state, note = state._complete(*period)
+    history = History.of(state, None, by, where, period)
     if not history.cells(np.arange(len(history))).amounts.any():
-        raise InputError(f"there are no labelled events {name} the change")
-    return history
+        raise InputError(
+            f"there are no labelled events {name} the change" + f". {note}" * bool(note)
+        )
+    return history, note
 
 
 def _by_slice_alone(found: SliceChanges) -> Explanation:

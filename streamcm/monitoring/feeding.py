@@ -129,10 +129,12 @@ class Feeding(MonitorKeywords, Accumulator):
             self._counts.left_out[checked] += 1
             return
         self._tail.extend(checked)
+        # Whether an event without an answer counts depends on its truth too.
+        is_answered = not self._counts.outcomes.is_no_answer(checked[1] % (1 << ROW_SHIFT))
         keys = [
             values[name] for name in (settings.true, settings.pred or settings.true, *settings.by)
         ]
-        if not settings.multilabel and HAS_GIL and all(map(can_be_a_key, keys)):
+        if not settings.multilabel and HAS_GIL and is_answered and all(map(can_be_a_key, keys)):
             slice_code, rest = divmod(checked[1], 1 << SLICE_SHIFT)
             row, column = divmod(rest, 1 << ROW_SHIFT)
             slice_key = (
@@ -175,6 +177,7 @@ class Feeding(MonitorKeywords, Accumulator):
         export = other._export()
         with self._lock:
             self._settled(exactly=False).absorb(export)
+            self.settings = self._counts.settings
             self._expiry.run_if_due(self._counts, exactly=False)
 
     def _absorb_counts(self, counts: MonitorCounts) -> None:

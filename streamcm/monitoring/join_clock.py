@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
+from streamcm.counting import stream_clock
 from streamcm.counting.durations import DAY, HOUR, SECOND
 from streamcm.metrics.margins import Array
-from streamcm.monitoring.stream_clock import stream_clock
 
 _TICKS = (
     DAY,
@@ -21,30 +20,39 @@ _TICKS = (
     *(10**n for n in range(6, -1, -1)),
 )
 _FEWEST_TICKS = 50  # in one wait
-_MOST_AHEAD = 2000  # ticks beyond the clock that are remembered
+_WITNESSES = 3  # forgetting an id cannot be undone
+_MOST_SPANS = 500
 
 
 @dataclass
-class Clock:
-    """`ticks` pairs the start of each recent stretch of time with its number of predictions."""
+class Clock(stream_clock.Clock):
+    """`forgotten` has the start and end of each span of time whose ids have been let go.
 
-    now: int | None = None
-    ticks: list[list[int]] = field(default_factory=list)
-    earlier: int = 0  # predictions before those ticks
+    It is None where that was not recorded, and then any id past the horizon may have been.
+    """
 
-    def note(self, times: Array, wait: int) -> None:
-        """Move on by these predictions. `wait` is the shortest length that the clock must time."""
+    forgotten: list[list[int]] | None = None
+
+    def follow(self, times: Array, wait: int) -> None:
+        """Move by these predictions. `wait` is the shortest length that the clock must time."""
+        tick = _tick_for(wait)
+        starts, events = np.unique(times // tick * tick, return_counts=True)
+        self.note(starts, events, tick, witnesses=_WITNESSES)
+
+    def forget(self, times: Array, wait: int) -> None:
+        """Record that the ids of predictions at these times are gone."""
         if not len(times):
             return
-        tick = next((size for size in _TICKS if size * _FEWEST_TICKS <= wait), 1)
-        held = Counter({pair[0]: pair[1] for pair in self.ticks})
-        new, counts = np.unique(times // tick * tick, return_counts=True)
-        held.update(dict(zip(new.tolist(), counts.tolist(), strict=True)))
-        starts, events = np.array(sorted(held.items()), np.int64).T
-        found = stream_clock(starts, events, wait, self.earlier)
-        if found is not None and (self.now is None or found > self.now):
-            self.now = found
-        first = 0 if self.now is None else int(starts.searchsorted(self.now - wait))
-        stop = _MOST_AHEAD + (0 if self.now is None else int(starts.searchsorted(self.now)))
-        self.earlier += int(events[:first].sum())
-        self.ticks = np.array([starts, events]).T[first:stop].tolist()
+        old = np.array(self.forgotten or [], np.int64).reshape(-1, 2)
+        starts, ends = np.append(old[:, 0], times), np.append(old[:, 1], times + 1)
+        order = starts.argsort()
+        starts, ends = starts[order], np.maximum.accumulate(ends[order])
+        gaps = starts[1:] - ends[:-1]
+        widest = np.sort(gaps.argsort()[::-1][:_MOST_SPANS])
+        cuts = widest[gaps[widest] > _tick_for(wait)]
+        spans = starts[np.append(0, cuts + 1)], ends[np.append(cuts, len(ends) - 1)]
+        self.forgotten = np.array(spans).T.tolist()
+
+
+def _tick_for(wait: int) -> int:
+    return next((size for size in _TICKS if size * _FEWEST_TICKS <= wait), 1)

@@ -5,6 +5,7 @@ Among a billion ids, the chance that any two share those bits is below one in 10
 
 from __future__ import annotations
 
+import re
 from decimal import Decimal
 from hashlib import blake2s
 from typing import Any
@@ -20,6 +21,9 @@ from streamcm.metrics.margins import Array
 KEY = np.dtype([("bucket", "<u4"), ("check", "<u8")])
 _DIGEST = np.dtype([("key", KEY), ("unused", "V20")])
 _LARGEST_EXACT_FLOAT = 2**53
+_AS_FLOAT = re.compile(
+    r" *-?(?:(?:0|[1-9][0-9]{0,15})[.,]00?|[1-9](?:\.[0-9]+)?e\+(?:0[0-9]|1[0-4])) *"
+)
 
 
 def id_keys(column: Column, untyped: bool) -> tuple[Array, Array, dict[int, str]]:
@@ -33,15 +37,37 @@ def id_keys(column: Column, untyped: bool) -> tuple[Array, Array, dict[int, str]
     return np.frombuffer(digests, _DIGEST)["key"], missing, causes
 
 
+def without_decimals(column: Column) -> Column:
+    """Whole numbers that were saved as floats: pandas writes 7 as 7.0, and R 100000 as 1e+05."""
+    if is_arrow(column):
+        if not _is_text(column):
+            return column
+        import pyarrow.compute as pc
+
+        texts = column.cast("large_string")
+        if not pc.any(pc.match_substring_regex(texts, f"^{_AS_FLOAT.pattern}$")).as_py():
+            return column
+        column = texts.to_pylist()
+    elif isinstance(column, np.ndarray) and column.dtype.kind not in "OU":
+        return column
+    return [_whole(v) if isinstance(v, str) and _AS_FLOAT.fullmatch(v) else v for v in column]
+
+
+def _whole(text: str) -> str:
+    number = Decimal(text.strip().replace(",", "."))
+    return str(int(number)) if number == int(number) else text
+
+
+def _is_text(column: Column) -> bool:
+    kind = str(getattr(column.type, "value_type", column.type))
+    return kind.endswith(("string", "string_view")) and not column.type.num_fields
+
+
 def _texts(column: Column, untyped: bool) -> tuple[list[bytes], dict[int, str]]:
     if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
         return [b"%d" % number for number in column.tolist()], {}
     causes = {}
-    if (
-        is_arrow(column)
-        and str(getattr(column.type, "value_type", column.type)).endswith(("string", "string_view"))
-        and not column.type.num_fields
-    ):
+    if is_arrow(column) and _is_text(column):
         texts = column.cast("large_string").cast("large_binary").to_pylist()
         texts = [text or b"" for text in texts] if column.null_count or None in texts else texts
     else:

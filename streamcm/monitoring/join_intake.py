@@ -14,7 +14,7 @@ from streamcm.counting.vocabulary import UNDECLARED, Vocabulary
 from streamcm.errors import InputError
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.join_ids import id_keys
+from streamcm.monitoring.join_ids import id_keys, without_decimals
 from streamcm.monitoring.join_records import COPIES, LABEL, UNDATED, record_type
 from streamcm.monitoring.join_screening import (
     Absent,
@@ -23,6 +23,7 @@ from streamcm.monitoring.join_screening import (
     distinct_labels,
     encoded,
     slice_tuples,
+    spelled_in_stores,
     taken,
     truth_code,
     why_no_label,
@@ -63,7 +64,7 @@ class Intake:
         rows = np.delete(np.arange(len(records)), list(bad | absent))
         given = {name: columns[name] for name in settings.columns if name != settings.true}
         given[settings.true] = np.broadcast_to(np.nan, len(records))
-        untyped = set(untyped) - {settings.true}
+        untyped = set(spelled_in_stores(settings, columns, untyped)) - {settings.true}
         refused = add_good_rows(self._judge, _only(given, rows), untyped, explain_absent=False)
         bad |= {int(rows[row]): cause for row, cause in refused.items()}
         rows = np.delete(rows, list(refused))
@@ -84,6 +85,7 @@ class Intake:
         if join.truth_time:
             times, no_time, causes = self._times(columns[join.truth_time], join.truth_time)
             records["time"], bad = np.where(no_time, UNDATED, times), causes | bad
+        untyped = spelled_in_stores(self._settings, columns, untyped)
         values, places = distinct_labels(columns[name], name in untyped)
         for row in np.flatnonzero(places < 0).tolist():
             bad[row] = f"{place_of(name)}: {why_no_label(columns[name], row, name in untyped)}"
@@ -139,7 +141,10 @@ class Intake:
         self, columns: Mapping[str, Column], untyped: Collection[str]
     ) -> tuple[Array, Array, dict[int, str]]:
         name, records = self._join.id, np.zeros(check_lengths(columns), self._type)
-        keys, missing, causes = id_keys(columns[name], name in untyped)
+        column = columns[name]
+        if not self._settings.is_inherited:
+            column = without_decimals(column)
+        keys, missing, causes = id_keys(column, name in untyped)
         records["bucket"], records["check"] = keys["bucket"], keys["check"]
         return records, missing, _placed(causes, name)
 

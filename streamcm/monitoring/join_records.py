@@ -7,6 +7,7 @@ code:          the predicted class, or the label's class.
 slice:         the prediction's slice. A label has none, and keeps its number of copies here.
 score, weight, model: the prediction's, where the settings name such a column.
 since:         the stream's time when a label began to wait, where there is a horizon.
+               The same for a prediction that was past the horizon when it came.
 """
 
 from __future__ import annotations

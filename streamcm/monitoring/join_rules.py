@@ -7,6 +7,7 @@ Counts and tallies change by the difference between before and after, so they al
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,20 +45,21 @@ class Outcome:
     labels: Counter[str]
     predictions: Counter[str]  # as in `LabelStatus`
     new_times: Array  # of the predictions that count for the first time, if time matters
+    forgotten_times: Array  # of those whose ids were let go
 
 
 @dataclass
 class Rules:
     """same_class, same_slice: for each code, the first code that means the same, as 1 and "1" do.
     default:    the default label's code.
-    expired_to: the stream's latest time at which ids were let go.
+    forgotten:  the start and end of each span of time whose ids have been let go, in order.
     """
 
     join: JoinSettings
     same_class: Array
     same_slice: Array
     default: int = NO_TRUTH
-    expired_to: int | None = None
+    forgotten: Sequence[Sequence[int]] = ()
 
     def joined(self, known: Array, arrived: Array) -> Outcome:
         """`arrived` is in the order of its log, and `known` holds all records of its ids."""
@@ -73,17 +75,18 @@ class Rules:
         return outcome
 
     def aged(self, known: Array, now: int, predictions_caught_up: bool) -> Outcome:
-        """Give defaults and let ids go, as of the stream's time `now`."""
+        """Give defaults, or take them back, and let ids go, as of the stream's time `now`."""
         ids = _Ids(known, known[:0])
         records, join = ids.records, self.join
         before = self._standing(ids, ids.is_known)
         if join.default_after:
-            is_late = before.is_waiting & (records["time"] <= now - join.default_after)
-            records["state"][is_late] = DEFAULTED
+            is_late = records["time"] <= now - join.default_after
+            records["state"][before.is_waiting & is_late] = DEFAULTED
+            records["state"][(records["state"] == DEFAULTED) & ~is_late] = PREDICTION
         after = self._standing(ids, ids.is_known)
         if not join.horizon:
             return self._outcome(ids, before, after, ids.is_known, Counter())
-        old = ids.is_prediction & (records["time"] <= now - join.horizon)
+        old = ids.is_prediction & (_kept_from(records) <= now - join.horizon)
         is_label, lives = ~ids.is_prediction, ids.any(ids.is_prediction & ~old)
         orphans = is_label & ~ids.any(ids.is_prediction) & (records["since"] <= now - join.horizon)
         # While predictions lag, the stream's time says nothing about how long a label has waited.
@@ -96,6 +99,7 @@ class Rules:
         outcome.labels.update(waiting=-expired, expired=expired)
         unlabelled = int(np.count_nonzero(old & (after.truths == NO_TRUTH)))
         outcome.predictions.update(expired=int(old.sum()), expired_unlabelled=unlabelled)
+        outcome.forgotten_times = records["time"][old]
         return outcome
 
     def _first_predictions(self, ids: _Ids, left_out: Counter[str]) -> Array:
@@ -106,9 +110,10 @@ class Rules:
         order = np.lexsort((versions, ids.number[rows]))
         firsts: Array = rows[order[_run_heads(ids.number[rows[order]], versions[order])]]
         left_out["duplicate"] = len(rows) - len(firsts)
-        if self.join.horizon and self.expired_to is not None:
+        if self.forgotten:
             # Its id may have been forgotten, and then counting it would count it twice.
-            is_old = records["time"][firsts] <= self.expired_to - self.join.horizon
+            edges = np.ravel(self.forgotten).searchsorted(records["time"][firsts], "right")
+            is_old = edges % 2 == 1
             is_old &= ~ids.is_known[firsts]
             left_out["past_horizon"], firsts = int(is_old.sum()), firsts[~is_old]
         return firsts
@@ -163,7 +168,7 @@ class Rules:
         if join.horizon:
             alone = ~ids.any(ids.is_prediction & kept)
             due[alone] = records["since"][alone] + join.horizon
-            due[ids.is_prediction] = records["time"][ids.is_prediction] + join.horizon
+            due[ids.is_prediction] = _kept_from(records)[ids.is_prediction] + join.horizon
         if join.default_after:
             due[after.is_waiting] = records["time"][after.is_waiting] + join.default_after
         moved = before.truths != after.truths
@@ -186,6 +191,7 @@ class Rules:
             labels,
             defaulted,
             times,
+            times[:0],
         )
 
 
@@ -213,6 +219,11 @@ class _Ids:
         found[self.number[flags]] = True
         flagged: Array = found[self.number]
         return flagged
+
+
+def _kept_from(records: Array) -> Array:
+    later: Array = np.maximum(records["time"], records["since"])
+    return later
 
 
 def _run_heads(*columns: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamcm.counting.arrow import to_arrow
 from streamcm.counting.columns import Column, check_lengths
-from streamcm.counting.labels import Spelling, as_label, listed, spelling
+from streamcm.counting.labels import Spelling, as_label, listed, spelled_if_text
 from streamcm.counting.vocabulary import MISSING, UNDECLARED, Vocabulary
 from streamcm.errors import InputError, RowError, shown
 from streamcm.metrics.margins import Array
@@ -36,6 +36,13 @@ class Absent(str):
     """The reason for a row that lacks its id, time or class: tallied, but never an error."""
 
 
+def spelled_in_stores(
+    settings: Settings, columns: Collection[str], untyped: Collection[str]
+) -> Collection[str]:
+    """All text is, so that no first row decides between text and numbers for those that follow."""
+    return untyped if settings.is_inherited else columns
+
+
 def add_good_rows(
     counts: MonitorCounts,
     columns: Mapping[str, Column],
@@ -43,6 +50,7 @@ def add_good_rows(
     explain_absent: bool = True,
 ) -> dict[int, str]:
     """Add to `counts`, which must raise for bad rows, every row that it takes. Returns the rest."""
+    untyped = spelled_in_stores(counts.settings, columns, untyped)
     lacking = counts.left_out["missing_time"] + counts.left_out["missing_prediction"]
     bad = _add_all_but_bad(counts, columns, untyped)
     lacking -= counts.left_out["missing_time"] + counts.left_out["missing_prediction"]
@@ -147,7 +155,7 @@ def check_default_kind(label: object, predictions: Column, untyped: bool) -> Non
 
 def why_no_label(column: Column, row: int, untyped: bool) -> str:
     try:
-        (spelling if untyped else as_label)(column[row])
+        spelled_if_text(as_label, column[row]) if untyped else as_label(column[row])
     except (InputError, UnicodeError) as error:
         return str(error)
     return "the value cannot be read"

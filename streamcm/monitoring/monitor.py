@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from streamcm.accumulators.matrix_reads import tally_of
+from streamcm.monitoring.completeness import incomplete_text, without_panes
 from streamcm.monitoring.expiry import latest_pane
 from streamcm.monitoring.feeding import Feeding
 from streamcm.monitoring.outcomes import Reading
 from streamcm.monitoring.queries import Changes, Queries
+from streamcm.monitoring.sums import total_of
 from streamcm.monitoring.view import View, time_range, unreadable
 
 if TYPE_CHECKING:
@@ -33,11 +35,13 @@ class Monitor(Feeding, Queries):
     scale:     "probability", or "logit" for any real score.
     curves:    False keeps only the matrix at `threshold`: far smaller, but without AUC.
     multilabel: True if `true` and `pred` hold lists of labels, or their separator in text.
+    indicators: whether those lists are rows of 0 and 1, one for each label.
     window:    `Tumbling`, `Sliding`, a length such as "1h", or None for all time.
     positive, labels, ignore: as for `ConfusionMatrix`.
     input_tz, time_format: how to read times that do not say.
     keep:      how long to keep windows apart; older ones fold into one row.
     bad_rows:  "skip" tallies a row with an unreadable value, which is otherwise refused.
+    unanswered: an empty or undeclared prediction is a miss; "skip" leaves its event out.
     """
 
     def alerts(self, rules: Rule | Sequence[Rule], **options: Any) -> pa.Table:
@@ -62,7 +66,7 @@ class Monitor(Feeding, Queries):
         return view.snapshot(where)
 
     def latest(self, where: Mapping[str, Any] | None = None) -> AnySnapshot:
-        """The snapshot of the newest window. A stray time far beyond the rest is passed over."""
+        """The snapshot of the newest window, by the stream's clock."""
         window = self.settings.window
         with self._lock:
             counts = self._settled()
@@ -114,4 +118,14 @@ class Monitor(Feeding, Queries):
 
     def _reading(self) -> Reading:
         with self._lock:
-            return self._settled().outcomes.reading()
+            return self._settled().reading()
+
+    def _complete(self, start: Any = None, end: Any = None) -> tuple[Monitor, str | None]:
+        """Without the windows whose labels are incomplete; and a sentence on any in this range."""
+        with self._lock:
+            counts = self._settled()
+            view = View(counts, *time_range(counts, start, end, self.settings.window))
+            panes = view.incomplete_panes
+            rest = without_panes(counts.export(), panes) if len(panes) else None
+        note = incomplete_text(view.starts[panes[view.in_range[panes]]], self.settings.window)
+        return self if rest is None else self._around(total_of([rest])), note

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from streamcm.accumulators.class_rules import ClassRules
+from streamcm.accumulators.class_rules import ClassRules, chosen_classes
 from streamcm.counting.entries import Entries
 from streamcm.counting.labels import Spelling, as_label, listed
-from streamcm.counting.vocabulary import IGNORED, MISSING, UNDECLARED, Classes, Vocabulary
+from streamcm.counting.vocabulary import BAD, IGNORED, MISSING, UNDECLARED, Classes, Vocabulary
 from streamcm.errors import InputError, shown
 from streamcm.metrics.intervals import Bounds
 from streamcm.metrics.margins import Array
+from streamcm.metrics.question import is_average
 from streamcm.monitoring.rows import Rows, ValueColumn
 from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.spelled_classes import EventsByValue
 from streamcm.monitoring.spellings import Named, as_spelling
 
 if TYPE_CHECKING:
@@ -38,7 +42,15 @@ class Measured(NamedTuple):
     n: Array
     total_weight: Array
     metrics: dict[str, Array]
+    unanswered: Array
     classes: Array | None = None  # each row's place in `Reading.labels`, in rows for each class
+
+
+def stray_cause(value: Any) -> str:
+    return (
+        f"{shown(value)} is a stray among classes that are whole numbers. If it is a class, name "
+        "them all with labels= (--labels); bad_rows='skip' (--skip-bad-rows) leaves its rows out"
+    )
 
 
 def with_interval(columns: dict[str, Array], name: str, bounds: Bounds) -> None:
@@ -50,10 +62,39 @@ class Reading(ABC):
     """The outcomes as they stand at one moment, with their spellings resolved."""
 
     labels: list[Any]
-    # Each stored code's place for reading, or MISSING if it turned out to spell a missing value.
+    # Each stored code's place for reading; MISSING if it turned out to spell that, BAD if a stray.
     rows: Array
     columns: Array
     sizes: tuple[int, int]
+    over: list[Any] | None = None  # the classes of every average, if they were chosen
+
+    def averaging_over(self, chosen: Any, metrics: Sequence[str], per_class: bool) -> Self:
+        """A reading whose averages, and rows for each class, are of these classes alone."""
+        if not (per_class or any(map(is_average, metrics))):
+            raise InputError(
+                "average_over= (--average-over) chooses the classes of an average, so ask for "
+                "one, such as micro_f1 or macro_f1"
+            )
+        twin = copy.copy(self)
+        twin.over = Named(self.labels).found(chosen_classes(chosen, "average_over"))
+        return twin
+
+    def strays(self, rows: list[Any], columns: list[Any]) -> list[tuple[int, Any]]:
+        """Those of `Outcomes.values` that make bad rows, each after its side: 0 for the truth."""
+        sides = enumerate([(self.rows, rows), (self.columns, columns)])
+        return [
+            (side, values[c]) for side, (own, values) in sides for c in np.flatnonzero(own == BAD)
+        ]
+
+    def unreadable(self, cells: Entries) -> Counter[str]:
+        """The events of cells that are stored but not counted. Their last axes are ours."""
+        rows, columns = self.rows[cells.codes[-2]], self.columns[cells.codes[-1]]
+        is_bad = (rows == BAD) | (columns == BAD)
+        return Counter(
+            bad_row=int(cells.events[is_bad].sum()),
+            missing_prediction=int(cells.events[(columns == MISSING) & ~is_bad].sum()),
+            missing_label=int(cells.events[(rows == MISSING) & (columns >= 0)].sum()),
+        )
 
     @abstractmethod
     def check(self, metrics: Sequence[str] | None, per_class: bool) -> list[str]:
@@ -86,6 +127,10 @@ class Reading(ABC):
         """The reading of one predicted class an event, with the class of each row and column."""
         raise InputError(f"{wanted} needs one class an event, not sets of labels")
 
+    def unanswered_in(self, cells: Entries) -> int:
+        """The events of resolved cells that have no answer."""
+        return int(cells.events[cells.codes[-1] == self.sizes[1] - 1].sum())
+
     def whole_events(self, rows: Array) -> Array:
         """Which of the cells in these rows count each event once."""
         return np.ones(len(rows), bool)
@@ -102,6 +147,7 @@ class Reading(ABC):
 class Outcomes(ABC):
     """Turns an event's truth and prediction into a row and a column."""
 
+    settings: Settings
     truth: ValueColumn
     vocabularies: list[Vocabulary]
     # What a saved state calls the two axes, and the sums that cells have besides weights.
@@ -119,6 +165,31 @@ class Outcomes(ABC):
     @abstractmethod
     def encode(self, rows: Rows) -> None:
         """Fill in the batch's rows and columns."""
+
+    def keep_unanswered(self, codes: Array) -> None:
+        """Give a column to each event without a usable prediction that has or awaits a truth."""
+        if self.settings.unanswered == "skip":
+            return
+        rows, columns = codes[-2:]
+        is_miss = ((columns == MISSING) | (columns == UNDECLARED)) & (rows >= 0)
+        if not self.settings.is_joined:
+            is_miss &= rows != self.truth.vocabulary.codes.get(None, MISSING)
+        if is_miss.any():
+            columns[is_miss] = self.no_answer()
+
+    def one_cell(self, row: int, column: int) -> list[tuple[int, int]]:
+        """The same for one event."""
+        if column < 0:
+            self.keep_unanswered(codes := np.array([[row], [column]]))
+            column = codes.item(1)
+        return [(row, column)]
+
+    def no_answer(self) -> int:
+        """The column of such events."""
+        raise NotImplementedError
+
+    def is_no_answer(self, column: int) -> bool:
+        return False
 
     def cells_of(self, rows: Rows) -> Entries:
         """The cells of the batch just encoded."""
@@ -141,7 +212,7 @@ class Outcomes(ABC):
         """Call when codes were taken back."""
 
     @abstractmethod
-    def reading(self) -> Reading: ...
+    def reading(self, events: EventsByValue) -> Reading: ...
 
 
 class ClassColumns:

@@ -48,10 +48,11 @@ class Panes:
     """Panes are named by their start. Those before `horizon` are folded into the timeless one.
 
     A few early ones may stay, as baselines for alerts. Everything else reads them as timeless.
+    Until the timeless pane has events and is `sealed`, all early ones stay, and nothing is lost.
     """
 
     def __init__(self, window: Window | None, horizon: int | None = None) -> None:
-        self.window, self.horizon = window, horizon
+        self.window, self.horizon, self.sealed = window, horizon, False
         self.vocabulary = Vocabulary([TIMELESS] if window is None or horizon is not None else [])
         # The starts, ends and codes of the first so many panes, in order of time. Updating that
         # passes over them all, so it waits until as many rows have come.
@@ -107,7 +108,7 @@ class Panes:
 
     def adopt(self, starts: Array, *, fold: bool = True) -> Array:
         """The codes of these panes."""
-        if fold and self.horizon is not None:
+        if fold and self.sealed and self.horizon is not None:
             starts = np.where(starts < self.horizon, TIMELESS, starts)
         return np.array(list(map(self.vocabulary.code, starts.tolist())), np.int32)
 
@@ -131,7 +132,7 @@ class Panes:
     def _update_index(self) -> None:
         assert self.window is not None
         starts = self.starts(self._indexed)
-        places = np.flatnonzero(~self.is_early(starts))
+        places = np.flatnonzero(~self.is_early(starts) if self.sealed else starts != TIMELESS)
         starts, codes = starts[places], (places + self._indexed).astype(np.int32)
         timeless = starts == TIMELESS
         starts = starts.clip(min=EARLIEST)

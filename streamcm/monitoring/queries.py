@@ -43,6 +43,7 @@ class Queries(ABC):
         cumulative: bool = False,
         per_class: bool = False,
         interval: float | None = None,
+        average_over: Iterable[Any] | None = None,
     ) -> pa.Table:
         """A row for each window and slice that has events, in order.
 
@@ -53,6 +54,7 @@ class Queries(ABC):
         cumulative: each row totals everything up to its window's end.
         per_class:  a row for each class, whose `n` is its true events.
         interval:   a confidence level, for the columns METRIC_low, METRIC_high and sparse.
+        average_over: the classes of each average, as scikit-learn's `labels`.
         """
         from streamcm.monitoring.results import SliceGroups, results_table
 
@@ -74,6 +76,8 @@ class Queries(ABC):
                     )
             view.freeze(counts, plan.first >= 0)
         names = view.reading.check(names, per_class)
+        if average_over is not None:
+            view.reading = view.reading.averaging_over(average_over, names, per_class)
         slices = monitor.settings.by if by is None else column_names(by, "by")
         table = results_table(view, plan, SliceGroups(view, slices, where), names, per_class, z)
         if cursor is not None:  # only now, so that a refused question loses no change

@@ -20,7 +20,7 @@ from streamcm.metrics.margins import Array
 from streamcm.monitoring.panes import TIMELESS
 from streamcm.monitoring.rows import COLUMN, PANE, ROW, SLICE
 from streamcm.monitoring.view import View
-from streamcm.monitoring.waiting import Waiting
+from streamcm.monitoring.waiting import Waiting, incomplete_keys
 from streamcm.monitoring.window_plan import WindowPlan
 
 _CELLS_AT_ONCE = 1 << 20
@@ -86,11 +86,12 @@ def results_table(
     keys = np.concatenate(row_keys)
     order = keys.argsort(kind="stable")
     keys = measured_keys = keys[order]
-    waiting = (
-        None
-        if view.label_status is None
-        else Waiting(view, plan, partial(grouped_cells, plan=plan, groups=groups), groups.count)
-    )
+    grouped = partial(grouped_cells, plan=plan, groups=groups)
+    waiting = None if view.label_status is None else Waiting(view, plan, grouped, groups.count)
+    if z is not None and len(incomplete := incomplete_keys(view, plan, grouped, groups.count)):
+        for own, part in zip(row_keys[1:], parts, strict=True):
+            for name in set(names) - set(metrics):
+                part.metrics[name] = np.where(np.isin(own, incomplete), np.nan, part.metrics[name])
     if waiting is not None and not per_class:  # a window with no label yet has a row too
         keys = np.union1d(keys, waiting.keys)
 
@@ -115,6 +116,8 @@ def results_table(
     columns += [(name, column([part.metrics[name] for part in parts], np.nan)) for name in names]
     if z is not None and metrics:
         columns.append(("sparse", column([part.metrics["sparse"] for part in parts], False)))
+    if any(part.unanswered.any() for part in parts):
+        columns.append(("unanswered", column([part.unanswered for part in parts], 0)))
     return named_table(columns + (waiting.columns(keys, windows) if waiting else []))
 
 

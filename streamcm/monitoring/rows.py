@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from streamcm.counting.columns import Column
 from streamcm.counting.encoder import Encoder
-from streamcm.counting.labels import spelling
+from streamcm.counting.labels import spelled_if_text
 from streamcm.counting.vocabulary import IGNORED, MISSING, UNDECLARED, Vocabulary
 from streamcm.errors import InputError, RowError, shown
 from streamcm.metrics.margins import Array
@@ -102,7 +102,7 @@ class ValueColumn:
             return Encoder(resolve)
 
         self.name, self.vocabulary = name, vocabulary
-        self._typed, self._untyped = encoder(read), encoder(spelling)
+        self._typed, self._untyped = encoder(read), encoder(partial(spelled_if_text, read))
 
     def one(self, value: Any) -> int:
         return self._typed.one(value, place_of(self.name))

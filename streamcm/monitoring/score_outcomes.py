@@ -9,28 +9,32 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.score_classes import check_truth
-from streamcm.counting.bins import Bins, bins_for
+from streamcm.counting.bins import Bins, bins_for, edge_codes
 from streamcm.counting.labels import Spelling
 from streamcm.counting.vocabulary import MISSING
 from streamcm.errors import InputError
 from streamcm.metrics.margins import Array
 from streamcm.metrics.score_cells import SCORE_SUMS
-from streamcm.monitoring.label_outcomes import resolved
+from streamcm.monitoring.label_outcomes import misspelling, resolved
 from streamcm.monitoring.outcomes import ClassColumns, Outcomes, Reading
 from streamcm.monitoring.rows import COLUMN, ROW, SKIPPED, Rows, place_of
 from streamcm.monitoring.score_reading import ScoreReading
 from streamcm.monitoring.settings import Settings
+from streamcm.monitoring.spelled_classes import EventsByValue
 from streamcm.monitoring.spellings import comparable
 
 
 class ScoreOutcomes(Outcomes):
-    """Without `curves` there are two bins, one on each side of the threshold, and no sums."""
+    """Without `curves` there are two bins, one on each side of the threshold, and no sums.
+
+    The column after the last bin is for events that have no score.
+    """
 
     column_name = "edge"
 
     def __init__(self, settings: Settings) -> None:
         assert settings.score is not None
-        self._settings, self._score = settings, settings.score
+        self.settings, self._score = settings, settings.score
         self.bins = bins_for(settings.scale, settings.threshold)
         self._edges: Array = self.bins.edges
         if settings.curves:
@@ -46,7 +50,7 @@ class ScoreOutcomes(Outcomes):
 
     @property
     def sizes(self) -> tuple[int, int]:
-        return len(self.truth.vocabulary), len(self._edges)
+        return len(self.truth.vocabulary), len(self._edges) + 1
 
     def one(self, values: Mapping[str, Any]) -> list[tuple[int, int]]:
         """The bin waits for `place`, which takes many scores at once."""
@@ -54,10 +58,10 @@ class ScoreOutcomes(Outcomes):
         try:
             score = self.bins.score(values[self._score], text=True)
         except InputError as error:
-            if self._settings.bad_rows == "skip":
+            if self.settings.bad_rows == "skip":
                 return [(row, SKIPPED)]
             raise InputError(f"{place_of(self._score)}: {error}") from None
-        return [(row, 0 if score == score else MISSING)]
+        return self.one_cell(row, 0 if score == score else MISSING)
 
     def encode(self, rows: Rows) -> None:
         self.truth.encode(rows, rows.codes[ROW])
@@ -67,33 +71,47 @@ class ScoreOutcomes(Outcomes):
         rows.sums = self.place(scores.values, rows.codes[COLUMN])
         if scores.missing is not None:
             rows.codes[COLUMN, scores.missing], rows.all_count = MISSING, False
+            self.keep_unanswered(rows.codes)
+
+    def no_answer(self) -> int:
+        return len(self._edges)
 
     def place(self, scores: Array, out: Array) -> dict[str, Array]:
         """Write each score's column to `out`, and return its sums."""
-        if not self._settings.curves:
+        no_score = np.flatnonzero(np.isnan(scores))
+        if self.settings.curves:
+            self.bins.codes(scores, out)
+        else:
             out[:] = scores >= self._edges[1]
+        out[no_score] = self.no_answer()
+        if not self.settings.curves:
             return {}
-        self.bins.codes(scores, out)
-        return self.bins.sums(scores)
+        sums = self.bins.sums(scores)
+        if len(no_score):
+            sums = {name: np.nan_to_num(values) for name, values in sums.items()}
+        return sums
 
     def values(self) -> tuple[list[Any], list[Any]]:
-        edges = self.bins.edge_list if self._settings.curves else self._edges.tolist()
-        return list(self.truth.vocabulary.values), edges
+        edges = self.bins.edge_list if self.settings.curves else self._edges.tolist()
+        return list(self.truth.vocabulary.values), [*edges, None]
 
     def adopt(self, rows: list[Any], columns: list[Any]) -> tuple[Array, Array]:
-        edges = np.array(columns, np.float64)
-        codes = self._edges.searchsorted(edges).astype(np.int32)
-        if (self._edges.take(codes, mode="clip") != edges).any():
-            raise InputError("an edge is not one of the bins'")
+        codes = edge_codes(self._edges, columns)
         return self._classes.adopt(self.truth, rows), codes
 
     def forget(self) -> None:
         self.truth.forget()
 
-    def reading(self) -> Reading:
-        rules, (true,) = resolved(self._settings.rules, [self.truth.vocabulary.values])
-        bins: Bins | None = self.bins if self._settings.curves else None
-        return ScoreReading(rules, true, self._edges, self._settings.threshold, bins)
+    def reading(self, events: EventsByValue) -> Reading:
+        rules, (true, _, _) = resolved(
+            self.settings.rules, self.truth.vocabulary.values, [], events
+        )
+        bins: Bins | None = self.bins if self.settings.curves else None
+        reading = ScoreReading(rules, true, self._edges, self.settings.threshold, bins)
+        reading.misspelling = misspelling(rules, true, [], events)
+        if self.settings.unanswered == "skip":
+            reading.columns[-1] = MISSING
+        return reading
 
 
 def _check_truth(settings: Settings, label: Any) -> None:

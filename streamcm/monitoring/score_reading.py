@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,12 +12,14 @@ import numpy as np
 from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.grouped_scores import Histograms, by_group_and_bin
 from streamcm.accumulators.score_classes import two_classes
+from streamcm.accumulators.score_counts import scored
 from streamcm.accumulators.scores import ScoreSnapshot
 from streamcm.accumulators.snapshot import Snapshot
 from streamcm.counting.bins import Bins
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
 from streamcm.errors import InputError
+from streamcm.metrics.intervals import Bounds
 from streamcm.metrics.margins import Array
 from streamcm.metrics.names import USUAL
 from streamcm.metrics.question import ask
@@ -24,10 +27,14 @@ from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.monitoring.label_outcomes import places
 from streamcm.monitoring.matrix_reading import MatrixReading
 from streamcm.monitoring.outcomes import Measured, Reading, with_interval
+from streamcm.monitoring.spelled_classes import Odd
 
 
 class ScoreReading(Reading):
-    """Rows are the true classes and columns are bins. Without `bins`, they are the two sides."""
+    """Rows are the true classes and columns are bins. Without `bins`, they are the two sides.
+
+    One more column is for events that have no score: misses, which score metrics cannot place.
+    """
 
     def __init__(
         self,
@@ -38,9 +45,13 @@ class ScoreReading(Reading):
         bins: Bins | None,
     ) -> None:
         self._rules, self._threshold, self._bins = rules, threshold, bins
-        self._truths = sorted({*true} - {None})
-        self.rows, self.columns = places(true, self._truths), np.arange(len(edges), dtype=np.int32)
-        self.sizes = len(self._truths), len(edges)
+        self._truths = sorted({*true} - {None, *Odd})
+        self.sizes = len(self._truths), len(edges) + 1
+        self.rows, self.columns = (
+            places(true, self._truths),
+            np.arange(self.sizes[1], dtype=np.int32),
+        )
+        self.misspelling: str | None = None
         two = two_classes(rules, self._truths)
         self.labels = sorted([two.negative, two.positive])
         sides = places([two.negative, two.positive], self.labels)
@@ -49,9 +60,11 @@ class ScoreReading(Reading):
         self._is_positive = np.array([label == positive for label in self._truths], np.int32)
         self._matrix = MatrixReading(two.rules, self.labels, both, both)
         self._true = sides[self._is_positive]
-        self._predicted = sides[(edges >= (threshold or 0)).astype(int)]
+        self._predicted = np.append(sides[(edges >= (threshold or 0)).astype(int)], np.int32(2))
 
     def check(self, metrics: Sequence[str] | None, per_class: bool) -> list[str]:
+        if self.misspelling:
+            raise InputError(self.misspelling)
         if metrics is None and not per_class:
             if self._threshold is None:
                 return list(USUAL["scores"])
@@ -86,18 +99,28 @@ class ScoreReading(Reading):
         self, cells: Entries, metrics: Sequence[str], per_class: bool, z: float | None = None
     ) -> Measured:
         groups = np.arange(cells.codes[0, -1] + 1, dtype=np.int32)
-        pairs = Cells(len(groups), 2, 2)
+        pairs = Cells(len(groups), 2, 3)
         pairs.add(cells.with_weights_only().mapped(groups, self._true, self._predicted))
         of_labels = [name for name in metrics if name not in SCORE_METRICS]
-        measured = self._matrix.measure(pairs.entries(), of_labels, per_class, z)
-        if len(of_labels) < len(metrics) and self._bins is not None:
-            histograms = Histograms(
-                by_group_and_bin(cells.mapped(groups, self._is_positive)), self._bins
-            )
-            for name in filter(SCORE_METRICS.__contains__, metrics):
-                measured.metrics[name] = histograms.answer(name)
-                if z is not None:
-                    with_interval(measured.metrics, name, histograms.interval(name, z))
+        matrix = copy.copy(self._matrix)
+        matrix.over = self.over
+        measured = matrix.measure(pairs.entries(), of_labels, per_class, z)
+        if len(of_labels) == len(metrics) or self._bins is None:
+            return measured
+        has_scores = measured.unanswered < measured.n
+        renumbered = has_scores.cumsum(dtype=np.int32) - 1
+        cells = scored(self._bins, cells).mapped(renumbered, self._is_positive)
+        histograms = Histograms(by_group_and_bin(cells), self._bins)
+        for name in filter(SCORE_METRICS.__contains__, metrics):
+            values, low, high = np.full((3, len(groups)), np.nan)
+            sparse = np.zeros(len(groups), bool)
+            if len(cells):
+                values[has_scores] = histograms.answer(name)
+            if len(cells) and z is not None:
+                low[has_scores], high[has_scores], sparse[has_scores] = histograms.interval(name, z)
+            measured.metrics[name] = values
+            if z is not None:
+                with_interval(measured.metrics, name, Bounds(low, high, sparse))
         return measured
 
     def snapshot(self, cells: Entries) -> Snapshot | ScoreSnapshot:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,7 @@ class Settings:
     scale: str
     curves: bool
     multilabel: bool | str
+    indicators: bool | None
     weight: str | None
     time: str | None
     window: Window | None
@@ -40,6 +41,10 @@ class Settings:
     keep: str | None
     max_slices: int
     bad_rows: str
+    unanswered: str
+    is_joined: bool = field(default=False, compare=False)  # so a truth may come after its event
+    # Saved by 0.1.0, which had no `unanswered` to choose, and whose stores kept text as it came.
+    is_inherited: bool = field(default=False, compare=False)
 
     @staticmethod
     def checked(**keywords: Any) -> Settings:
@@ -47,9 +52,14 @@ class Settings:
 
     def as_keywords(self) -> dict[str, Any]:
         """What `checked` needs to give these settings again."""
-        keywords = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "rules"}
+        keywords = {f.name: getattr(self, f.name) for f in fields(self) if f.compare}
+        del keywords["rules"]
         classes = self.rules.as_settings()
         return keywords | {name: classes[name] for name in ("positive", "labels", "ignore")}
+
+    def changed(self, **keywords: Any) -> Settings:
+        checked = self.checked(**self.as_keywords() | keywords)
+        return replace(checked, is_joined=self.is_joined, is_inherited=self.is_inherited)
 
     def with_positive(self, positive: Any) -> Settings:
         """No count of predicted classes depends on which is positive, so a reader may choose."""
@@ -60,7 +70,7 @@ class Settings:
         if self.rules.labels is not None:
             place = Named(self.rules.labels).place(as_spelling(positive))
             positive = positive if place is None else self.rules.labels[place]
-        return self.checked(**self.as_keywords() | {"positive": positive})
+        return self.changed(positive=positive)
 
     def check_mergeable(self, other: Settings) -> None:
         if self != other:
@@ -103,6 +113,7 @@ class MonitorKeywords:
         scale: str = "probability",
         curves: bool = True,
         multilabel: bool | str = False,
+        indicators: bool | None = None,
         weight: str | None = None,
         time: str | None = None,
         window: Window | str | None = None,
@@ -115,6 +126,7 @@ class MonitorKeywords:
         keep: str | timedelta | None = None,
         max_slices: int = MAX_SLICES,
         bad_rows: str = "raise",
+        unanswered: str = "wrong",
     ) -> None:
         window = as_window(window)
         slices = column_names(by, "by")
@@ -141,6 +153,10 @@ class MonitorKeywords:
             raise InputError(f"max_slices must be from 1 to 8,000,000, not {shown(max_slices)}")
         if bad_rows not in ("raise", "skip"):
             raise InputError(f"bad_rows must be 'raise' or 'skip', not {shown(bad_rows)}")
+        if unanswered not in ("wrong", "skip"):
+            raise InputError(f"unanswered must be 'wrong' or 'skip', not {shown(unanswered)}")
+        if indicators is not None and not (multilabel and isinstance(indicators, bool)):
+            raise InputError("indicators= is True or False, and belongs to multilabel=")
         kept = None if keep is None else microseconds(keep, "keep")
         if window is not None and kept and kept < 0.9 * window.nominal_pane * window.span:
             raise InputError(f"keep={shown(keep)} is shorter than one window of {window.length}")
@@ -152,6 +168,7 @@ class MonitorKeywords:
             scale=scale,
             curves=bool(curves),
             multilabel=multilabel,
+            indicators=indicators,
             weight=weight,
             time=time,
             window=window,
@@ -162,6 +179,7 @@ class MonitorKeywords:
             keep=None if kept is None else describe(kept),
             max_slices=max_slices,
             bad_rows=bad_rows,
+            unanswered=unanswered,
         )
         self._begin(settings)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamcm.counting.entries import Entries
-from streamcm.counting.numbers import as_number, as_weight
+from streamcm.counting.numbers import as_weight
 from streamcm.counting.timestamps import TimeSettingError
 from streamcm.counting.vocabulary import CLASS_BITS
 from streamcm.errors import InputError
@@ -86,7 +86,9 @@ def checked_event(counts: MonitorCounts, values: dict[str, Any]) -> tuple[Any, .
     if min(codes) < 0:
         counts.take_back(lengths)
         return reason_for(codes)
-    score = [as_number(values[settings.score], text=True)] if settings.score is not None else []
+    score = []
+    if settings.score is not None:
+        score = [counts.outcomes.bins.score(values[settings.score], text=True)]  # type: ignore[attr-defined]
     keys = (slice_code << SLICE_SHIFT | row << ROW_SHIFT | column for row, column in cells)
     return tuple(part for key in keys for part in (micros - READ_TIME, key, *score, *weight))
 

@@ -11,7 +11,9 @@ import pyarrow as pa
 from streamcm.counting.arrow import to_arrow
 from streamcm.errors import InputError
 from streamcm.metrics.names import USUAL
+from streamcm.metrics.question import is_average
 from streamcm.monitoring.results import named_table
+from streamcm.monitoring.spellings import Named
 
 
 def usual_metrics(frozen: Any) -> tuple[str, ...]:
@@ -25,20 +27,28 @@ def usual_metrics(frozen: Any) -> tuple[str, ...]:
 
 
 def single_state_results(
-    state: Any, metrics: Sequence[str] | None, per_class: bool, level: float | None = None
+    state: Any,
+    metrics: Sequence[str] | None,
+    per_class: bool,
+    level: float | None = None,
+    average_over: Sequence[Any] | None = None,
 ) -> pa.Table:
     frozen = state.snapshot()
     if per_class:
-        if level is not None or not hasattr(frozen, "per_class"):
+        if level is not None or average_over or not hasattr(frozen, "per_class"):
             raise InputError(f"a saved {type(state).__name__} has no such rows for each class")
         return frozen.per_class(*[metrics] if metrics else []).rename_columns({"support": "n"})
     values = {"n": frozen.n} | ({"total_weight": frozen.total_weight} if frozen.weighted else {})
     intervals = []
     for name in metrics or usual_metrics(frozen):
-        values[name] = frozen.metric(name)
+        is_of_chosen = average_over and is_average(name)
+        options = {"labels": Named(frozen.labels).found(average_over or ())} if is_of_chosen else {}
+        values[name] = frozen.metric(name, **options)
         if level is not None:
-            intervals.append(frozen.interval(name, level))
+            intervals.append(frozen.interval(name, level, **options))
             values[f"{name}_low"], values[f"{name}_high"] = intervals[-1]
     if intervals:
         values["sparse"] = any(interval.sparse for interval in intervals)
+    if getattr(frozen, "unanswered", 0):
+        values["unanswered"] = frozen.unanswered
     return named_table([(name, to_arrow(np.array([value]))) for name, value in values.items()])

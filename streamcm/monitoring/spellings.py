@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from streamcm.counting.labels import Label, Spelling, check_same_kind, listed
-from streamcm.errors import InputError
+from streamcm.counting.labels import Spelling, check_same_kind, composed
 
 
 def any_spelled(values: Iterable[Any]) -> bool:
@@ -28,7 +27,7 @@ def comparable(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [comparable(item) for item in value]
     if isinstance(value, Spelling):
-        return value.text if value.number is None else value.number
+        return composed(value.text) if value.number is None else value.number
     return value
 
 
@@ -54,48 +53,21 @@ class Named:
         spelled = as_spelling(value)
         return self._by_meaning.get(spelled, self._by_meaning.get(comparable(spelled)))
 
-
-def resolved_classes(*columns: Sequence[Any]) -> list[list[Label | None]]:
-    """The class that each value of each column stands for, or None if it is missing."""
-    if not any(map(any_spelled, columns)):
-        return [list(column) for column in columns]
-    spelled = [[as_spelling(value) for value in column] for column in columns]
-    seen = [{value for value in column if value is not None} for column in spelled]
-    meaning: dict[Any, Any] = _meanings(set.union(*seen))
-    is_text = any(isinstance(value, str) for value in meaning.values())
-    for value in set.union(*seen) - meaning.keys():
-        # Among text, NA may be North America, but only if the model also knows it.
-        in_both = len(seen) > 1 and all(value in column for column in seen)
-        if is_text and (in_both or value.text.lower() == "none"):
-            meaning[value] = value.text
-    return [[meaning.get(value) for value in column] for column in spelled]
-
-
-def check_columns_agree(true: Sequence[Label | None], predicted: Sequence[Label | None]) -> None:
-    """Refuse spelled columns that cannot be about the same classes."""
-    columns = [sorted({str(v) for v in column if v is not None}) for column in (true, predicted)]
-    if not all(columns):
-        return
-    whole = [all(Spelling(text).number is not None for text in column) for column in columns]
-    is_binary = whole[0] and {Spelling(text).number for text in columns[0]} <= {0, 1}
-    fractions = [text for text in columns[1] if Spelling(text).number is None]
-    shared = set(columns[0]) & set(columns[1])
-    if whole[0] and fractions and (is_binary or not shared) and all(map(_is_fraction, fractions)):
-        raise InputError(
-            f"the predictions {listed(fractions, 3)} are not whole numbers, so they cannot be "
-            "classes. If they are scores, give them as score= (--score) with a threshold"
+    def found(self, values: Iterable[Any]) -> list[Any]:
+        """Our own label for each of these values that has one, and for the rest what it spells."""
+        places = [(self.place(value), value) for value in values]
+        is_text = bool(self.labels) and isinstance(self.labels[0], str)
+        found = (
+            self.labels[place] if place is not None else str(v) if is_text else v
+            for place, v in ((place, comparable(value)) for place, value in places)
         )
-    if whole[0] != whole[1] and not shared:
-        raise InputError(
-            f"the true classes are {listed(columns[0])} but the predictions are "
-            f"{listed(columns[1])}: text against numbers, with no value in common"
-        )
+        return list(dict.fromkeys(found))
 
 
 def resolved_slices(values: Sequence[Any]) -> list[Any]:
     """One column's slices: numbers or booleans if all are spelled so, else text."""
     if not any_spelled(values):
-        return list(values)
+        return [composed(value) if type(value) is str else value for value in values]
     spelled = [as_spelling(value) for value in values]
     present = {value for value in spelled if value is not None and not value.says_missing}
     booleans = {value for value in present if value.text.isalpha()}
@@ -105,23 +77,4 @@ def resolved_slices(values: Sequence[Any]) -> list[Any]:
     if present and is_typed and is_plain and booleans in (present, set()):
         kind = bool if booleans else int
         return [kind(value.number or 0) if value in present else None for value in spelled]
-    return [None if value is None else value.text for value in spelled]
-
-
-def _meanings(spellings: set[Spelling]) -> dict[Spelling, Label]:
-    numbers = {value: value.number for value in spellings if not value.says_missing}
-    if None not in numbers.values():
-        return numbers  # type: ignore[return-value]
-    # Among text, 1, 1.0 and TRUE are still one class.
-    groups = {value: value if number is None else number for value, number in numbers.items()}
-    names: dict[Any, str] = {}
-    for value in sorted(numbers, key=lambda value: (len(value.text), value.text.swapcase())):
-        names.setdefault(groups[value], value.text)
-    return {value: names[group] for value, group in groups.items()}
-
-
-def _is_fraction(text: str) -> bool:
-    try:
-        return float(text.replace(",", ".")) % 1 > 0
-    except ValueError:
-        return False
+    return [None if value is None else composed(value.text) for value in spelled]

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamcm.accumulators.matrix_reads import AWAITING_LABEL
 from streamcm.counting.cells import Cells
 from streamcm.counting.columns import is_scalar
 from streamcm.counting.entries import Entries
-from streamcm.counting.labels import Spelling, listed
+from streamcm.counting.labels import Spelling, composed, listed
 from streamcm.counting.timestamps import TimeReader
 from streamcm.errors import InputError, shown
 from streamcm.metrics.margins import Array
+from streamcm.monitoring.completeness import incomplete_panes
 from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.rows import COLUMN, ROW, SLICE
+from streamcm.monitoring.rows import COLUMN, PANE, ROW, SLICE
 from streamcm.monitoring.slices import as_slice
 from streamcm.monitoring.spellings import any_spelled, as_spelling, comparable, resolved_slices
 from streamcm.monitoring.windows import Window, iso
@@ -36,7 +38,7 @@ class View:
         if end is not None:
             self.in_range &= self.starts < end
         self.slice_count, self._slices = len(counts.slices), counts.slices.values()
-        self.reading = counts.outcomes.reading()
+        self.reading, self.incomplete_panes = counts.reading(), incomplete_panes(counts)
 
     def freeze(self, counts: MonitorCounts, panes: Array | None = None) -> View:
         """Take the cells of the marked panes, by default all in range. Hold the lock."""
@@ -66,6 +68,7 @@ class View:
             values = self.slice_values(name)
             wanted = [wanted] if is_scalar(wanted) else wanted
             wanted = [v if isinstance(v, Spelling) else as_slice(v) for v in wanted]
+            wanted = [composed(v) if isinstance(v, str) else v for v in wanted]
             if any_spelled(wanted) or any_spelled(self._stored(name)):
                 is_text = any(isinstance(value, str) for value in values)
                 is_text &= not all(
@@ -91,20 +94,28 @@ class View:
         if self.label_status is not None:
             counts: Any = snapshot._counts  # never those of label sets, which are not joined
             for part in self.cells.chunks():
-                waits = (self.reading.rows[part.codes[ROW]] < 0) & (slices[part.codes[SLICE]] == 0)
-                counts.left_out["unlabelled"] += int(part.events[waits].sum())
+                part = part[slices[part.codes[SLICE]] == 0]
+                is_open = np.isin(part.codes[PANE], self.incomplete_panes)
+                for reason, cells in (
+                    ("unlabelled", part[~is_open]),
+                    (AWAITING_LABEL, part[is_open]),
+                ):
+                    counts.left_out[reason] += self.reading.unreadable(cells)["missing_label"]
         return snapshot
 
 
+def unanswered(view: View) -> int:
+    """How many of a frozen view's events count as misses for want of a prediction."""
+    everywhere = (np.zeros(size, np.int32) for size in (len(view.starts), view.slice_count))
+    return sum(map(view.reading.unanswered_in, view.resolved(*everywhere)))
+
+
 def unreadable(counts: MonitorCounts) -> Counter[str]:
-    """Events that are in the cells, but lack their truth or turned out to lack a prediction."""
-    reading, reasons = counts.outcomes.reading(), Counter[str]()
+    """Events that are in the cells, but lack their truth or turned out to be unusable."""
+    reading, reasons = counts.reading(), Counter[str]()
     if (reading.rows < 0).any() or (reading.columns < 0).any():
         for part in counts.cells.frozen().chunks():
-            no_prediction = reading.columns[part.codes[COLUMN]] < 0
-            no_truth = (reading.rows[part.codes[ROW]] < 0) & ~no_prediction
-            reasons["missing_prediction"] += int(part.events[no_prediction].sum())
-            reasons["missing_label"] += int(part.events[no_truth].sum())
+            reasons += reading.unreadable(part)
     return reasons
 
 
@@ -150,9 +161,9 @@ def boundary(counts: MonitorCounts, time: Any, name: str, window: Window | None)
 
 def _loosely(value: Any, is_text: bool) -> Any:
     spelled = as_spelling(value)
-    return (
-        None if spelled is None or not spelled.text else spelled if is_text else comparable(spelled)
-    )
+    if spelled is None or not spelled.text:
+        return None
+    return composed(spelled.text) if is_text else comparable(spelled)
 
 
 def _check_kinds(name: str, values: Sequence[Any], wanted: Sequence[Any]) -> None:

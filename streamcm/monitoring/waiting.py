@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streamcm.counting.arrow import to_arrow, values_to_arrow
 from streamcm.counting.entries import Entries
+from streamcm.counting.vocabulary import MISSING
 from streamcm.errors import InputError
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.view import View
@@ -30,9 +31,9 @@ class Waiting:
             predicted, self._labels = np.zeros(view.reading.sizes[1], np.int32), []
         unlabelled = copy.copy(view)
         reading = unlabelled.reading = copy.copy(view.reading)
-        reading.rows = (reading.rows < 0).astype(np.int32) - 1
-        reading.columns = np.append(predicted, np.int32(-1))[reading.columns]
-        reading.sizes = 1, max(len(self._labels), 1)
+        reading.rows = (reading.rows == MISSING).astype(np.int32) - 1
+        reading.columns = np.append(predicted, np.int32(-1))[reading.columns.clip(min=-1)]
+        reading.sizes = 1, len(self._labels) + 1
         keys, parts = [np.empty(0, np.int64)], [Entries.none(3)]
         for windows, slices, cells in grouped(unlabelled):
             keys.append((windows.astype(np.int64) * slice_count + slices)[cells.codes[0]])
@@ -45,10 +46,13 @@ class Waiting:
         unlabelled = totals[stops] - totals[starts]
         columns = [("unlabelled", to_arrow(unlabelled))]
         if self._labels:
+            answered = self._cells.codes[2] < len(self._labels)
+            cells, own = self._cells[answered], self.keys[answered]
+            starts, stops = own.searchsorted(keys), own.searchsorted(keys, "right")
             offsets = np.concatenate([[0], (stops - starts).cumsum()]).astype(np.int32)
             chosen = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
-            classes = values_to_arrow(self._labels).take(to_arrow(self._cells.codes[2, chosen]))
-            counts = to_arrow(self._cells.events[chosen])
+            classes = values_to_arrow(self._labels).take(to_arrow(cells.codes[2, chosen]))
+            counts = to_arrow(cells.events[chosen])
             by_class = pa.MapArray.from_arrays(to_arrow(offsets), classes, counts)
             columns.append(("unlabelled_by_class", by_class))
         return [*columns, ("final", to_arrow((unlabelled == 0) | self._past_waiting()[windows]))]
@@ -62,3 +66,12 @@ class Waiting:
         has_expired_row = horizon is not None and self._plan.window is not None
         is_past[0] = has_expired_row and (horizon or 0) <= status.final_before
         return is_past
+
+
+def incomplete_keys(view: View, plan: WindowPlan, grouped: Grouped, slice_count: int) -> Array:
+    """The keys of the rows that hold predictions whose labels are still coming."""
+    if not len(view.incomplete_panes):
+        return view.incomplete_panes
+    part = copy.copy(view)
+    part.cells = view.cells.only(view.incomplete_panes)
+    return Waiting(part, plan, grouped, slice_count).keys

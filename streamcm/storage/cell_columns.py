@@ -15,6 +15,7 @@ from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
 from streamcm.counting.numbers import HEAVIEST
 from streamcm.metrics.margins import Array
 
+INSTANT = pa.timestamp("us", "UTC")
 # Room for the heaviest weight times decay's boost and a loss, yet no sum or square overflows.
 _MOST_AN_EVENT = HEAVIEST * 1e30
 
@@ -43,6 +44,22 @@ def read_coded(column: pa.Array) -> tuple[Array, list[Any]]:
     return codes, values
 
 
+def edge_column(codes: Array, edges: Array) -> pa.Array:
+    """A bin is saved as its edge, so that the file means something by itself. No score is null."""
+    return to_arrow(edges.take(codes, mode="clip"), codes < len(edges))
+
+
+def read_edges(column: pa.Array) -> tuple[Array, list[float | None]]:
+    """Codes and edges; null rows point at a None."""
+    require(column.type == pa.float64(), "an edge is not a number")
+    nulls = nulls_of(column)
+    has_edge = np.ones(len(column), bool) if nulls is None else ~nulls
+    edges, places = np.unique(numbers_of(column)[has_edge], return_inverse=True)
+    codes = np.full(len(column), len(edges), np.int32)
+    codes[has_edge] = places
+    return codes, [*edges.tolist(), None]
+
+
 def quantity_columns(entries: Entries) -> dict[str, pa.Array]:
     sums = {name: to_arrow(entries.sums[name]) for name in sorted(entries.sums)}
     return {"count": to_arrow(entries.events), **sums}
@@ -51,12 +68,12 @@ def quantity_columns(entries: Entries) -> dict[str, pa.Array]:
 def read_entries(
     columns: dict[str, pa.Array], codes: Sequence[Array], other_sums: Sequence[str] = ()
 ) -> Entries:
-    counts = _plain(columns["count"], pa.int64())
+    counts = plain_column(columns["count"], pa.int64())
     require(counts.min(initial=1) > 0, "a count is not positive")
     check_room(int(counts.sum(dtype=np.float64)))
     require((WEIGHT in columns) == (SQUARED_WEIGHT in columns), "a weight column is absent")
     names = [name for name in (WEIGHT, SQUARED_WEIGHT, *other_sums) if name in columns]
-    sums = {name: _plain(columns[name], pa.float64()) for name in names}
+    sums = {name: plain_column(columns[name], pa.float64()) for name in names}
     for name, values in sums.items():
         most = _MOST_AN_EVENT**2 if name == SQUARED_WEIGHT else _MOST_AN_EVENT
         is_valid = (values >= 0) & (values <= most * counts)
@@ -79,6 +96,6 @@ def read_reasons(reasons: dict[str, Any]) -> Counter[str]:
     return Counter({reason: read_count(count) for reason, count in reasons.items()})
 
 
-def _plain(column: pa.Array, kind: pa.DataType) -> Array:
+def plain_column(column: pa.Array, kind: pa.DataType) -> Array:
     require(column.type == kind and not column.null_count, f"a column is not all {kind}")
-    return numbers_of(column)
+    return numbers_of(column, np.int64 if kind == INSTANT else None)

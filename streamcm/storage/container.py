@@ -13,7 +13,7 @@ import pyarrow as pa
 from streamcm.errors import InputError, shown
 from streamcm.storage.inflation import inflated_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = b"ARROW1"
 _VERSION, _KIND, _DETAILS, _CHECKSUM = (
     b"streamcm." + name for name in (b"format", b"kind", b"details", b"sha256")
@@ -65,7 +65,7 @@ def unpack(data: bytes) -> Contents:
         )
     if len(checksum) != 64 or _checksum(_around(data, checksum)) != checksum:
         raise InputError("is damaged: its checksum does not match")
-    if version != str(FORMAT_VERSION).encode():
+    if version not in (b"%d" % known for known in range(1, FORMAT_VERSION + 1)):
         raise InputError(f"has the unknown format version {shown(version)}")
     try:
         batch = _only_batch(memoryview(data)[len(_MAGIC) + 2 :])

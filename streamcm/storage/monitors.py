@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,12 @@ from streamcm.monitoring.slices import as_slice
 from streamcm.monitoring.spellings import any_spelled, as_spelling
 from streamcm.monitoring.windows import Sliding, Tumbling, Window
 from streamcm.storage.cell_columns import (
+    INSTANT,
     coded_column,
+    edge_column,
     quantity_columns,
     read_coded,
+    read_edges,
     read_entries,
     read_reasons,
     reason_details,
@@ -33,14 +37,12 @@ from streamcm.storage.cell_columns import (
 from streamcm.storage.container import Contents
 from streamcm.storage.multilabel import check_consistent
 
-_INSTANT = pa.timestamp("us", "UTC")
-
 
 def write(monitor: Monitor) -> tuple[dict[str, Any], dict[str, pa.Array]]:
     export = monitor._export()
     cells, settings = export.cells.entries(), export.settings
     starts = export.starts[cells.codes[PANE]]
-    columns, spelled = {"pane_start": to_arrow(starts, starts != TIMELESS, _INSTANT)}, []
+    columns, spelled = {"pane_start": to_arrow(starts, starts != TIMELESS, INSTANT)}, []
     axes = [
         (name, values, SLICE)
         for name, values in zip(_slice_names(settings), export.slices, strict=True)
@@ -49,7 +51,7 @@ def write(monitor: Monitor) -> tuple[dict[str, Any], dict[str, pa.Array]]:
     axes += [(outcomes.row_name, export.rows, ROW), (outcomes.column_name, export.columns, COLUMN)]
     for name, values, axis in axes:
         if name == "edge":  # thousands exist, and most are empty
-            columns[name] = to_arrow(np.array(values)[cells.codes[axis]])
+            columns[name] = edge_column(cells.codes[axis], np.array(values[:-1]))
             continue
         if any_spelled(values):
             spelled.append(name)
@@ -75,9 +77,7 @@ def read(contents: Contents) -> Monitor:
 
     def coded(name: str, check: Any) -> tuple[Array, list[Any]]:
         if name == "edge":
-            require(columns[name].type == pa.float64(), "an edge is not a number")
-            edges, codes = np.unique(numbers_of(columns[name]), return_inverse=True)
-            return codes, edges.tolist()
+            return read_edges(columns[name])
         codes, values = read_coded(columns[name])
         if name in details["spelled"]:
             return codes, [None if value is None else Spelling(value + "") for value in values]
@@ -122,7 +122,10 @@ def settings_to_json(settings: Settings) -> dict[str, Any]:
             return {"length": value.length, **every, "tz": value.tz}
         return {"spelled": value.text} if isinstance(value, Spelling) else value
 
-    return {name: plain(value) for name, value in settings.as_keywords().items()}
+    keywords = settings.as_keywords()
+    if settings.is_inherited:
+        del keywords["unanswered"]
+    return {name: plain(value) for name, value in keywords.items()}
 
 
 def settings_from_json(keywords: dict[str, Any]) -> Settings:
@@ -135,7 +138,9 @@ def settings_from_json(keywords: dict[str, Any]) -> Settings:
             return Spelling(value["spelled"] + "")
         return Sliding(**value) if "every" in value else Tumbling(**value)
 
-    return Settings.checked(**{name: rich(value) for name, value in keywords.items()})
+    given = {name: rich(value) for name, value in keywords.items()}
+    settings = Settings.checked(**{"unanswered": "skip"} | given)
+    return replace(settings, is_inherited="unanswered" not in given)
 
 
 def _slice_names(settings: Settings) -> list[str]:
@@ -149,7 +154,7 @@ def _text(value: Any) -> str:
 
 
 def _read_starts(column: pa.Array, window: Window | None) -> tuple[Array, Array]:
-    require(column.type == _INSTANT, "pane_start is not a timestamp")
+    require(column.type == INSTANT, "pane_start is not a timestamp")
     starts, nulls = numbers_of(column, np.int64), nulls_of(column)
     starts, panes = np.unique(
         starts if nulls is None else np.where(nulls, TIMELESS, starts), return_inverse=True

@@ -11,12 +11,13 @@ from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.multilabel import MultilabelMatrix, MultilabelReads, MultilabelSnapshot
 from streamcm.accumulators.multilabel_counts import MultilabelCounts
 from streamcm.counting.arrow import numbers_of, to_arrow
-from streamcm.counting.label_sets import packed, unpacked
+from streamcm.counting.label_sets import NO_ANSWER, packed, unpacked
 from streamcm.counting.labels import as_label
 from streamcm.metrics.margins import Array
 from streamcm.metrics.multilabel import EVENT_ROW
 from streamcm.storage.cell_columns import (
     coded_column,
+    plain_column,
     quantity_columns,
     read_coded,
     read_count,
@@ -33,11 +34,14 @@ def write(matrix: MultilabelReads) -> tuple[dict[str, Any], dict[str, pa.Array]]
         counts = matrix._counts
         (labels, triples, cells), skipped = counts.contents(), counts.skipped
     details = {"labels": counts.rules.labels, "missing": counts.rules.missing, "skipped": skipped}
-    outcomes = map(to_arrow, unpacked(triples[cells.codes[1]]))
+    own = triples[cells.codes[1]]
+    outcomes = map(to_arrow, unpacked(own))
+    flags = {"unanswered": to_arrow(own >= NO_ANSWER)} if (own >= NO_ANSWER).any() else {}
     # The dictionary also keeps the labels that exist but have not occurred.
     return details, {
         "label": coded_column(cells.codes[0], [None, *labels]),
         **dict(zip(_OUTCOMES, outcomes, strict=True)),
+        **flags,
         **quantity_columns(cells),
     }
 
@@ -52,7 +56,12 @@ def read(contents: Contents) -> MultilabelReads:
         is_whole = columns[name].type == pa.int64() and not columns[name].null_count
         require(is_whole, f"{name} is not all int64")
     outcomes = np.array([numbers_of(columns[name]) for name in _OUTCOMES])
-    triples, places = np.unique(packed(outcomes), return_inverse=True)
+    own = packed(outcomes)
+    if "unanswered" in columns:
+        no_answer = plain_column(columns["unanswered"], pa.bool_())
+        require((codes[no_answer] == len(labels)).all(), "a label's cell is unanswered")
+        own[no_answer] |= NO_ANSWER
+    triples, places = np.unique(own, return_inverse=True)
     cells = read_entries(columns, [np.where(codes == len(labels), EVENT_ROW, codes + 1), places])
     groups = np.zeros(len(cells), np.int64)
     check_consistent(groups, cells.codes[0], outcomes, cells.events, len(labels))

@@ -10,21 +10,20 @@ from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.score_counts import ScoreCounts
 from streamcm.accumulators.score_reads import ScoreReads
 from streamcm.accumulators.scores import ScoreHistogram, ScoreSnapshot
-from streamcm.counting.arrow import numbers_of, to_arrow
-from streamcm.counting.bins import Bins, bins_for
-from streamcm.metrics.margins import Array
+from streamcm.counting.bins import bins_for, edge_codes
 from streamcm.metrics.score_cells import SCORE_SUMS
 from streamcm.storage.cell_columns import (
     coded_column,
-    quantity_columns,
+    edge_column,
     read_coded,
+    read_edges,
     read_entries,
     read_reasons,
     reason_details,
     require,
 )
 from streamcm.storage.container import Contents
-from streamcm.storage.matrices import fill_ledger, ledger_details, read_window
+from streamcm.storage.matrices import fill_ledger, ledger_columns, ledger_details, read_window
 
 
 def write(scores: ScoreReads) -> tuple[dict[str, Any], dict[str, pa.Array]]:
@@ -38,8 +37,8 @@ def write(scores: ScoreReads) -> tuple[dict[str, Any], dict[str, pa.Array]]:
         **ledger_details(counts.ledger),
     }
     true = coded_column(cells.codes[0], counts.classes.values)
-    edge = to_arrow(counts.bins.edges[cells.codes[1]])
-    return details, {"true": true, "edge": edge, **quantity_columns(cells)}
+    edge = edge_column(cells.codes[1], counts.bins.edges)
+    return details, {"true": true, "edge": edge, **ledger_columns(counts.ledger, cells)}
 
 
 def read(contents: Contents) -> ScoreReads:
@@ -49,23 +48,15 @@ def read(contents: Contents) -> ScoreReads:
     rules = ClassRules.checked(**details["classes"])
     counts = ScoreCounts(rules, bins, read_window(details), threshold)
     rows, truths = read_coded(columns["true"])
-    cells = read_entries(columns, [rows, read_bins(columns["edge"], bins)], SCORE_SUMS)
+    places, edges = read_edges(columns["edge"])
+    codes = edge_codes(bins.edges, edges, bins.high)[places]
+    cells = read_entries(columns, [rows, codes], SCORE_SUMS)
     require(not len(cells) or cells.sums.keys() >= {*SCORE_SUMS}, "a sum of scores is absent")
     cells = counts.recoded(truths, cells)
     require(cells.codes.min(initial=0) >= 0, "a class is null or ignored")
-    fill_ledger(counts.ledger, cells, details)
+    fill_ledger(counts.ledger, cells, contents)
     counts.left_out = read_reasons(details["left_out"])
     if contents.kind == "ScoreHistogram":
         return ScoreHistogram._around(counts)
     require(counts.ledger.window is None, "a snapshot has a window")
     return ScoreSnapshot._around(counts)
-
-
-def read_bins(column: pa.Array, bins: Bins) -> Array:
-    """A bin is saved as its edge, so that the file means something by itself."""
-    require(column.type == pa.float64() and not column.null_count, "an edge is not a number")
-    edges = numbers_of(column)
-    codes: Array = bins.edges.searchsorted(edges)
-    known = (bins.edges.take(codes, mode="clip") == edges) & (edges <= bins.high)
-    require(known.all(), "an edge is not one of the bins'")
-    return codes

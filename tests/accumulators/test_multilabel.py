@@ -289,7 +289,7 @@ def test_many_groups_are_measured_at_once():
     codes = np.vstack([cells.spread(group_of), cells.codes])
     (groups, rows, columns), n = np.unique(codes[:, codes.min(0) >= 0], axis=1, return_counts=True)
     triples = unpacked(np.array(sets.columns.values)[columns])
-    counts = SetCounts(groups, rows, triples, n, n, len(NAMES))
+    counts = SetCounts(groups, rows, triples, n, n, len(NAMES), np.zeros(len(n), bool))
     each = [counted(true[group_of == g], predicted[group_of == g]) for g in range(3)]
     for name in "subset_accuracy", "hamming_loss", "macro_npv", "micro_f1", "samples_f1":
         assert counts.answer(ask_of_sets(name)) == pytest.approx([m.metric(name) for m in each])

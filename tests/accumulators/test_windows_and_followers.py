@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from streamcm import ConfusionMatrix, Decay, InputError, Last, load
-from streamcm.accumulators import followers, single_events
+from streamcm.accumulators import confusion, followers, single_events
 from streamcm.metrics.catalog import METRICS
 from streamcm.metrics.question import AVERAGES
 
@@ -20,6 +20,24 @@ def test_reading_after_each_event_gives_what_a_snapshot_gives(
 ):
     for module in (single_events, followers):
         monkeypatch.setattr(module, "LONGEST_TAIL", 16)
+    answered, faults = set(), []
+
+    def noting(question, follower):
+        """The matrix answers for a follower that fails, so only this can see the failure."""
+        try:
+            for value in follower:
+                answered.add(question.name)
+                yield value
+        except (IndexError, ZeroDivisionError):  # a new class, or 0/0
+            return
+        except Exception as fault:
+            faults.append((question.name, fault))
+
+    def noted_follower(counts, tail, question, label):
+        follower = followers.new_follower(counts, tail, question, label)
+        return follower and noting(question, follower)
+
+    monkeypatch.setattr(confusion, "new_follower", noted_follower)
     random = np.random.default_rng(classes)
     settings = {"window": window, "labels": range(classes), "positive": 1, "ignore": classes}
     # One matrix for each metric, so that a read of one cannot settle the tail of another.
@@ -27,7 +45,9 @@ def test_reading_after_each_event_gives_what_a_snapshot_gives(
     reference = ConfusionMatrix(**settings)
     for step in range(36):
         pair = random.integers(classes + 1, size=2) if step % 7 == 0 else random.integers(3, size=2)
-        time = step + int(random.integers(4)) if window == Decay("3s") else None
+        time = (
+            step / 8 + (step % 9 == 0) * int(random.integers(4)) if window == Decay("3s") else None
+        )
         event = *pair.tolist(), float(random.choice(weights)), time
         reference.update(*event)
         frozen = reference.snapshot()
@@ -35,6 +55,8 @@ def test_reading_after_each_event_gives_what_a_snapshot_gives(
             cm.update(*event)
             found, expected = cm.metric(name), frozen.metric(name)
             assert found == pytest.approx(expected, rel=1e-9, abs=1e-9, nan_ok=True), (name, step)
+    assert not faults
+    assert answered >= {"accuracy", "recall", "macro_f1", "weighted_precision"}
 
 
 def test_a_third_class_ends_the_default_positive_until_it_leaves():

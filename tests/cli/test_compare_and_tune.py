@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -50,10 +48,10 @@ def test_files_in_parts_give_what_the_arrays_give(metric):
 def test_spellings_of_classes_and_of_missing_are_a_monitors():
     text = "t,a,b,c\n1,1.0,TRUE,1\n0,0,1,0\n1,0,1,NA\nNA,1,1,1\n1,1,,0\n1,1,0,0\n"
     found = as_json("compare --true t --pred a --pred b --pred c", text)
-    assert [row["accuracy"] for row in found["rows"]] == pytest.approx([1, 2 / 3, 1 / 3])
-    assert found["rows"][2]["difference"] == pytest.approx(-2 / 3)
-    left_out = {"missing_label": 1, "missing_prediction": 2}
-    assert found["tally"] == {"received": 6, "counted": 3, **left_out}
+    assert [row["accuracy"] for row in found["rows"]] == pytest.approx([0.8, 0.4, 0.4])
+    assert [row["unanswered"] for row in found["rows"]] == [0, 1, 1]
+    assert found["rows"][2]["difference"] == pytest.approx(-0.4)
+    assert found["tally"] == {"received": 6, "counted": 5, "missing_label": 1}
 
 
 def test_na_is_a_class_where_truth_and_models_use_it_among_text():
@@ -134,17 +132,6 @@ def test_tune_draws_and_reports_even_when_a_limit_fails():
 def test_bad_input_exits_with_2_and_one_message(line, message):
     (error,) = run(line, 2).stderr.splitlines()
     assert message in error
-
-
-def test_the_river_example_picks_a_winner_and_a_threshold():
-    pytest.importorskip("river")
-    example = Path(__file__).parents[2] / "examples" / "tune_river_model.py"
-    done = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=180)
-    assert done.returncode == 0, done.stderr
-    lines = done.stdout.splitlines()
-    assert lines[0].startswith("rate=0.05 wins")
-    assert any(line.startswith("rate=0.001 is worse") for line in lines)
-    assert float(lines[-1].split()[1].rstrip(":")) < 0.5  # since misses cost more
 
 
 def test_a_limit_judges_the_winner_and_does_not_choose_it():

@@ -34,13 +34,13 @@ def run(line):
     return CliRunner().invoke(main, line.split(), catch_exceptions=False)
 
 
-def test_a_reader_chooses_the_positive_class_after_a_stray_label():
-    write("e.csv", "x,2026-01-30,unknown,0,a\n", "a")
+def test_a_reader_chooses_the_positive_class_after_a_third_one_has_come():
+    write("e.csv", "x,2026-01-30,2,0,a\n" * 5, "a")
     run(f"evaluate e.csv {COUNT} --save s.scm")
     line = "report s.scm --no-windows --metric recall --format json"
     assert run(line).exit_code == 2
     assert json.loads(run(f"{line} --positive 1").stdout)["rows"][0]["recall"] == 0.9
-    assert "never occurs" in run(f"{line} --positive yes").stderr
+    assert "never occurs" in run(f"{line} --positive 7").stderr
     found = run("explain s.scm --at 2026-01-16 --metric recall --positive 1 --format json")
     assert json.loads(found.stdout)["after"] == 0.8
 

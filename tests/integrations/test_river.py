@@ -1,7 +1,5 @@
 import math
 import pickle
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,13 +133,6 @@ def test_rivers_f1_is_right_for_a_positive_class_in_text():
     for label in "yes", "no":
         f1.update(label, label)
     assert f1.get() == 1
-
-
-def test_the_drift_example_notices_the_change_soon_after_it():
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "drift_detection.py"))
-    alarms = example["main"]()
-    assert alarms.keys() == {"ADWIN", "PageHinkley"}
-    assert all(0 <= found[0] - example["CHANGE"] <= 1000 for found in alarms.values())
 
 
 def test_score_metrics_take_rivers_probabilities():

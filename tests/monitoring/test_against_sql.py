@@ -42,14 +42,15 @@ CONTAINERS = [
 SQL = """
 WITH placed AS (
     SELECT * FROM events JOIN windows ON ts >= since AND ts < window_end
-    WHERE t IS NOT NULL AND p IS NOT NULL AND {where}
+    WHERE t IS NOT NULL AND {where}
 ), classes AS (
     SELECT {keys}, label, count(*) FILTER (side = 0) AS n, sum(if(t = p, w, 0)) AS hits,
            sum(w) AS total, sum(if(side = 0, w, 0)) AS support
-    FROM (SELECT *, unnest([t, p]) AS label, unnest([0, 1]) AS side FROM placed) GROUP BY ALL
+    FROM (SELECT *, unnest([t, p]) AS label, unnest([0, 1]) AS side FROM placed)
+    WHERE label IS NOT NULL GROUP BY ALL
 )
 """
-OVERALL = """SELECT {keys}, sum(n)::BIGINT AS n, sum(hits) / sum(total) AS accuracy,
+OVERALL = """SELECT {keys}, sum(n)::BIGINT AS n, sum(hits) / 2 / sum(support) AS accuracy,
 avg(hits / total) AS macro_f1 FROM classes GROUP BY ALL ORDER BY {keys}"""
 PER_CLASS = "SELECT {keys}, label, n, hits / total AS f1 FROM classes ORDER BY {keys}, label"
 connection = duckdb.connect()
@@ -104,7 +105,9 @@ def assert_same_as_sql(monitor, events, *, where_sql="true", **query):
     since = datetime(1900, 1, 1, tzinfo=UTC) if query.get("cumulative") else None
     windows = [
         {"window_start": start, "window_end": end, "since": since or start}
-        for start, end in windows_around([e for e in events if e["p"] is not None], window)
+        for start, end in windows_around(
+            [e for e in events if e["t"] is not None or e["p"] is not None], window
+        )
     ]
     unweighted = {} if monitor.settings.weight else {"w": 1.0}
     connection.register("windows", pa.Table.from_pylist(windows))
@@ -158,15 +161,16 @@ def test_any_order_batching_container_and_sharding(
     assert_same_as_sql(monitor, events)
 
     timed = [event for event in events if event["ts"] is not None]
-    predicted = [event for event in timed if event["p"] is not None]
+    predicted = [event for event in timed if (event["t"], event["p"]) != (None, None)]
     labelled = [event for event in predicted if event["t"] is not None]
-    assert monitor.tally == {
+    expected = {
         "received": len(events),
         "counted": len(labelled),
         "missing_time": len(events) - len(timed),
         "missing_prediction": len(timed) - len(predicted),
         "missing_label": len(predicted) - len(labelled),
     }
+    assert monitor.tally == {reason: n for reason, n in expected.items() if n}
 
 
 @pytest.mark.parametrize("weight", [None, "w"])

@@ -58,7 +58,7 @@ def test_an_incident_says_when_where_how_much_and_why(rng):
     assert row["value"] == monitor.snapshot(day(20), day(21), {"shop": 2}).accuracy()
     assert row["baseline"] == pytest.approx(monitor.snapshot(None, day(14), {"shop": 2}).accuracy())
     assert row["message"].startswith(f"shop=2: accuracy was {row['value']:.4g}, against")
-    assert "predicted as" in row["why"]
+    assert row["why"].startswith("errors went from 9.84% to 32.7% of events")
     assert row["why"] in alerts_text(table)
 
 

@@ -94,7 +94,7 @@ def test_scores_with_a_threshold_have_confused_pairs_and_a_mix():
     [row] = (
         watched("scores").alerts([Drop("roc_auc"), MixShift()], false_alarm_every=1e4).to_pylist()
     )
-    assert "predicted as" in row["why"]
+    assert row["why"].startswith("errors went from 15.9% to 43% of events")
 
 
 @pytest.mark.parametrize(

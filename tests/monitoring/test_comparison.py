@@ -122,9 +122,9 @@ def test_every_kind_of_state_is_ranked_and_an_empty_one_comes_last():
     assert compare(sets, "hamming_loss")["name"].to_pylist() == ["b", "a"]
 
 
-def test_a_row_that_any_model_lacks_is_left_out_for_all():
+def test_a_row_that_any_model_lacks_can_be_left_out_for_all():
     models = {"a": [1, 0, 1, 7, 1], "b": [1, 1, 1, 0, 0], "c": [0, 0, 1, None, 0]}
-    table = compare(models, "recall", y_true=[1, 0, None, 1, 1])
+    table = compare(models, "recall", y_true=[1, 0, None, 1, 1], unanswered="skip")
     assert table["recall"].to_pylist() == [1, 0.5, 0]
     tally = json.loads(table.schema.metadata[b"tally"])
     assert tally == {"received": 5, "counted": 3, "missing_label": 1, "missing_prediction": 1}
@@ -179,7 +179,7 @@ def test_intervals_cover_the_true_difference_95_times_in_100(metric, kind):
         ([[1], [1]], {"y_true": [1]}, "by name"),
         ({"a": [1], "b": [1]}, {}, "give y_true="),
         ({"a": [1], "b": [1, 0]}, {"y_true": [1]}, "b has 2"),
-        ({"a": [1], "b": [None]}, {"y_true": [1]}, "no event"),
+        ({"a": [1], "b": [1]}, {"y_true": [None]}, "no event"),
         ({"a": [], "b": []}, {"y_true": []}, "no event"),
         ({"a": [1], "b": ["x"]}, {"y_true": [1]}, "'x'"),
         ({"a": [1], "b": [1]}, {"y_true": [1], "by": "x"}, "no by="),

@@ -55,9 +55,9 @@ def test_strays_that_pile_up_never_expire_the_stream(hourly, event, moves):
 
 def test_a_stream_that_resumes_after_a_pause_expires_the_old_windows(hourly, event):
     monitor = hourly(keep="2h")
-    for hour in [*range(30), 500, 501, 502]:
+    for hour in [*range(30), *range(500, 505)]:
         monitor.update_many([event(hour)] * 5)
-    assert windows(monitor) == {None: 150, 500: 5, 501: 5, 502: 5}
+    assert windows(monitor) == {None: 160, 502: 5, 503: 5, 504: 5}
 
 
 def test_late_events_merges_and_saves_keep_the_totals_whole(hourly, event):

@@ -103,7 +103,7 @@ def test_predictions_of_another_kind_are_refused(count, p, cause):
 def test_a_score_at_the_threshold_is_positive(count):
     monitor = count({"score": "s", "threshold": 0.5}, t=[1, 0, 1, 1], s=[0.5, 0.5, 0.9, math.nan])
     assert monitor.snapshot().to_numpy().tolist() == [[0, 1], [0, 2]]
-    assert monitor.tally["missing_prediction"] == 1
+    assert (monitor.snapshot().unanswered, monitor.snapshot().recall()) == (1, 2 / 3)
     single = count({"score": "s", "threshold": 0.7}, t=[1], s=np.array([0.7], np.float32))
     assert single.snapshot().recall() == 0
     logits = count({"score": "s", "threshold": 0, "scale": "logit"}, t=[1, 1, 0], s=[0.2, 3, -2])
@@ -111,7 +111,7 @@ def test_a_score_at_the_threshold_is_positive(count):
 
 
 def test_rows_that_are_left_out_bring_no_class_or_slice(count):
-    settings = {"ignore": 9, "by": ["c", "d"], "bad_rows": "skip"}
+    settings = {"ignore": 9, "by": ["c", "d"], "bad_rows": "skip", "unanswered": "skip"}
     columns = {"t": [9, 1, 5, 0, 0.5], "p": [7, 1, None, 1, 8], "c": list("xaybz"), "d": [1] * 5}
     monitor = count(settings, **columns)
     assert list(monitor.snapshot().labels) == [0, 1]
@@ -125,7 +125,7 @@ def test_rows_that_are_left_out_bring_no_class_or_slice(count):
 
 def test_undeclared_labels_are_tallied(count):
     monitor = count({"labels": ["b", "a"]}, t=list("abz"), p=list("aya"))
-    assert monitor.tally == {"received": 3, "counted": 1, "undeclared_label": 2}
+    assert monitor.tally == {"received": 3, "counted": 2, "undeclared_label": 1}
     assert list(monitor.snapshot().labels) == ["b", "a"]
 
 
@@ -188,8 +188,8 @@ def test_every_field_may_be_nested_or_have_a_dot_in_its_name(count):
     for columns in ({"x": values}, dotted | {"x": values[::-1]}):
         monitor = count(settings | {"window": "1h", "threshold": 0.5}, **columns)
         [row] = monitor.results("recall").to_pylist()
-        assert (row["x.c"], row["n"], row["total_weight"], row["recall"]) == ("DE", 4, 15, 1 / 3)
-        assert monitor.tally["missing_prediction"] == 1
+        assert (row["x.c"], row["n"], row["total_weight"], row["recall"]) == ("DE", 5, 16, 5 / 16)
+        assert row["unanswered"] == 1
 
 
 @pytest.mark.parametrize("true", ["t", "x.t", "x.y.t"])
@@ -251,7 +251,7 @@ def test_changes_gives_each_consumer_the_windows_revised_since_it_asked(hourly, 
     assert hours(first.results()) == [0, 5, 6]
     assert hours(first.results()) == []
     monitor.update(event(0))
-    monitor.update({**event(6), "p": None})
+    monitor.update({**event(6), "t": None, "p": None})
     with pytest.raises(InputError):
         first.results("nonsense")
     assert (hours(table := first.results()), column(table)) == ([0], [2])
@@ -354,7 +354,7 @@ def test_summing_copies_each_cell_a_few_times(hourly, event, monkeypatch):
 
 @pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
 def test_thousands_of_windows_in_small_batches(hourly, kernels, order):
-    rng, monitor = np.random.default_rng(0), hourly()
+    rng, monitor = np.random.default_rng(0), hourly(unanswered="skip")
     times = 1_700_000_000 + rng.integers(9000 * 3600, size=12_000)
     times = {"rising": np.sort(times), "falling": np.sort(times)[::-1], "shuffled": times}[order]
     guesses = np.where(rng.random(len(times)) < 0.3, np.nan, 1)

@@ -74,7 +74,7 @@ def test_scores_match_scikit_learn(route, scale, weight, curves, tmp_path, small
     rows = rows_of(scale)
     settings = {"score": "s", "threshold": 0.4, "scale": scale, "weight": weight, "curves": curves}
     gaps = [rows[0] | {"s": None}, rows[1] | {"t": None}]
-    monitor = counted(route, rows + gaps, tmp_path, **HOURLY, **settings)
+    monitor = counted(route, rows + gaps, tmp_path, **HOURLY, **settings, unanswered="skip")
     assert monitor.tally["missing_prediction"] == monitor.tally["missing_label"] == 1
     names = ["recall", "mcc", *["roc_auc", "log_loss", "average_precision"] * curves]
     results = monitor.results(names).to_pylist()
@@ -100,7 +100,7 @@ def test_a_csv_may_spell_its_truths_and_scores_in_other_ways(tmp_path, yes, no, 
     path.write_text(f"t;s\n{yes};0,9\n{no};0,6\n{yes};0,4\n{no};1e-1\nNA;0,2\n{no};\n")
     monitor = evaluate(path, true="t", score="s", threshold=0.5, positive=positive)
     assert monitor.results(["roc_auc", "recall"]).to_pylist() == [
-        {"n": 4, "roc_auc": 0.75, "recall": 0.5}
+        {"n": 5, "roc_auc": 0.75, "recall": 0.5, "unanswered": 1}
     ]
     assert (monitor.snapshot().roc_auc(), monitor.snapshot().recall()) == (0.75, 0.5)
 

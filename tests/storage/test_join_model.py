@@ -1,5 +1,6 @@
 """The join against a plain model and a batch SQL join, through restarts and failed saves."""
 
+import math
 import random
 import sqlite3
 from collections import Counter
@@ -46,7 +47,12 @@ def cells(monitor):
     export = monitor._export()
     entries = export.cells.entries()
     return {
-        (int(export.starts[p]) // 10**6, export.slices[0][s], export.rows[r], export.columns[c]): n
+        (
+            int(export.starts[p]) // 10**6,
+            export.slices[0][s].text,
+            export.rows[r],
+            export.columns[c],
+        ): n
         for (p, s, r, c), n in zip(entries.codes.T.tolist(), entries.events.tolist(), strict=True)
     }
 
@@ -198,26 +204,34 @@ class Model:
     """One message at a time, with a default after an hour and a horizon of three."""
 
     def __init__(self):
-        self.cells, self.known, self.labels, self.now = Counter(), {}, {}, None
-        self.left_out = Counter()
+        self.cells, self.known, self.labels = Counter(), {}, {}
+        self.left_out, self.forgotten = Counter(), []
 
-    def take(self, message):
+    def take(self, message, now):
         key = str(message["id"])
         if "at" in message:
             self.labels[key] = message["label"]
         elif (key, message["model"]) in self.known:
             self.left_out["duplicate"] += 1
-        elif self.now is not None and message["ts"] <= self.now - 3 * HOUR:
+        elif self.is_forgotten(message["ts"]):
             self.left_out["past_horizon"] += 1
         else:
-            self.known[key, message["model"]] = dict(message)
+            is_old = now is not None and message["ts"] <= now - 3 * HOUR
+            self.known[key, message["model"]] = message | {"kept": now if is_old else message["ts"]}
+
+    def is_forgotten(self, ts):
+        """At the time of a forgotten id, or between two that are within a minute."""
+        before = max((other for other in self.forgotten if other <= ts), default=-math.inf)
+        return (
+            min((other for other in self.forgotten if other >= ts), default=math.inf) - before <= 60
+        )
 
     def age(self, now):
-        self.now = now
         for (key, model), event in list(self.known.items()):
             if event["ts"] <= now - HOUR:
                 event["default"] = 0
-            if event["ts"] <= now - 3 * HOUR:
+            if event["kept"] <= now - 3 * HOUR:
+                self.forgotten.append(event["ts"])
                 self.cells[self.cell(key, self.known.pop((key, model)))] += 1
                 if not any(other == key for other, _ in self.known):
                     self.labels.pop(key, None)
@@ -239,11 +253,12 @@ def test_defaults_and_the_horizon_follow_the_model(new_location, crowded, seed):
         part = store.claim("0")
         for first in range(0, len(log), 40):
             batch, caught_up = log[first : first + 40], rng.random() < 0.7
+            now = part._progress.clock.now
             add(part, batch)
             part.save({}, labels_caught_up=caught_up, predictions_caught_up=False)
             for message in batch:
-                model.take(message)
-            if caught_up and store.label_status().final_before:
+                model.take(message, now and now // 10**6)
+            if caught_up and store.label_status().final_before > 0:
                 model.age(store.label_status().final_before // 10**6 + HOUR)
         monitor, status = store.monitor(), store.label_status()
     live = Counter(model.cell(key, event) for (key, _), event in model.known.items())

@@ -85,13 +85,15 @@ def test_a_lone_na_does_not_replace_a_numeric_label(path):
 
 
 def test_every_row_that_cannot_join_is_tallied(path):
-    with LateLabels(path, **DAILY, truth_time="at", labels=[0, 1], bad_rows="skip") as joined:
+    with LateLabels(
+        path, **DAILY, truth_time="at", labels=[0, 1], bad_rows="skip", unanswered="skip"
+    ) as joined:
         good = {"id": 1, "guess": 1, "ts": START}
-        faults = [{"id": None}, {"id": [2]}, {"ts": None}, {"ts": "soon"}, {"ts": START * 1000}]
+        faults = [{"id": None}, {"id": [2]}, {"ts": None}, {"ts": "soon"}, {"ts": 1e30}]
         faults += [{"guess": None}, {"guess": 7}, {"guess": 0.5}, {}, {}]
         joined.add_predictions([good | fault for fault in faults])
         good = {"id": 1, "label": 1, "at": START}
-        faults = [{"id": ""}, {"label": None}, {"label": 7}, {"label": "x"}, {"label": 0.5}]
+        faults = [{"id": ""}, {"label": None}, {"label": 7}, {"label": [1]}, {"label": 0.5}]
         faults += [{"at": "soon"}, {}, {}, {"label": 0, "at": None}, {"id": 2}]
         joined.add_labels([good | fault for fault in faults])
         once = ["counted", "duplicate", "missing_id", "undeclared_label"]

@@ -18,6 +18,7 @@ def example():
         by=["country", "model"],
         positive="spam",
         keep="4d",
+        unanswered="skip",
     )
     for step in range(60):
         event = {
@@ -87,7 +88,7 @@ def test_a_monitor_saved_in_format_1_loads_and_goes_on():
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda c: c.details.update(horizon=None),
+        lambda c: c.details["settings"].update(keep=None),
         lambda c: c.details.update(horizon="soon"),
         lambda c: c.details.update(left_out={"counted": 1}),
         lambda c: c.details.update(spelled=["by.model"]),

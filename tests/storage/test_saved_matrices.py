@@ -55,9 +55,9 @@ def test_every_truncation_and_changed_byte_is_refused():
 
 def test_a_newer_format_asks_for_an_upgrade(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(container, "FORMAT_VERSION", 2)
+        patch.setattr(container, "FORMAT_VERSION", 3)
         data = example("all").to_bytes()
-    with pytest.raises(InputError, match=r"version 2.*upgrade"):
+    with pytest.raises(InputError, match=r"version 3.*upgrade"):
         load(data)
 
 

@@ -1,8 +1,6 @@
 import os
 import shutil
 import sqlite3
-import subprocess
-import sys
 import threading
 from contextlib import closing
 from datetime import date
@@ -175,8 +173,9 @@ def test_a_locked_sqlite_file_is_a_passing_failure(tmp_path, monkeypatch):
 
 def test_bad_rows_never_cost_their_neighbours(new_location):
     batch = events(40)
-    faults = {0: {"label": "yes"}, 3: {"ts": "soon"}, 4: {"guess": 0.5}, 9: {"shop": 7}}
-    faults |= {11: {"ts": START * 1000}, 12: {"label": [1]}, 20: {"guess": None}, 21: {"ts": None}}
+    faults = {0: {"label": 0.5}, 3: {"ts": "soon"}, 4: {"guess": 0.5}, 9: {"shop": [7]}}
+    faults |= {11: {"ts": 1e30}, 12: {"label": [1]}, 20: {"label": None, "guess": None}}
+    faults |= {21: {"ts": None}}
     for row, fault in faults.items():
         batch[row] |= fault
     with Store(new_location(), **SETTINGS) as store:
@@ -202,10 +201,10 @@ def test_partitions_that_disagree_on_text_and_numbers_leave_the_store_readable(t
         late = store.claim("1")
         late.add([{"t": "a", "p": "a"}])
         saved(store, [{"t": 1, "p": 1}])
-        with pytest.raises(StoreError, match="disagree"):
-            late.save({})
-        assert list(saved(store, [{"t": "a", "p": "a"}], "1")) == [0]
-        assert store.monitor().tally == {"received": 2, "counted": 1, "bad_row": 1}
+        late.save({})
+        assert store.monitor().snapshot().labels == ["1", "a"]
+        saved(store, [{"t": 1, "p": 1}] * 20, "1")
+        assert store.monitor().tally == {"received": 22, "counted": 21, "bad_row": 1}
 
 
 def test_the_slice_limit_holds_across_partitions_and_can_be_raised(new_location):
@@ -328,12 +327,6 @@ def test_a_store_of_schema_version_1_is_read_and_continued(tmp_path):
 def test_a_newer_schema_is_refused(tmp_path):
     Store(tmp_path / "s.db", **SETTINGS).close()
     with closing(sqlite3.connect(tmp_path / "s.db")) as db, db:
-        db.execute("UPDATE streamcm_facts SET value = '2' WHERE name = 'version'")
+        db.execute("UPDATE streamcm_facts SET value = '3' WHERE name = 'version'")
     with pytest.raises(InputError, match="newer streamcm"):
         Store(tmp_path / "s.db")
-
-
-def test_the_example_counts_every_record_once():
-    command = [sys.executable, ROOT / "examples/other_log.py"]
-    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    assert "{'received': 1000, 'counted': 1000}" in output

@@ -12,12 +12,13 @@ import pyarrow as pa
 from streamcm.accumulators.base import State
 from streamcm.display import summary
 from streamcm.display.alerts import unjudged_text
+from streamcm.display.cautions import cautions
 from streamcm.display.html_report import details
 from streamcm.display.html_report.grids import LEVEL
 from streamcm.display.html_report.monitors import monitor_contents
 from streamcm.display.html_report.periods import wall_time
 from streamcm.display.series import goodness, numbers
-from streamcm.display.text import clipped, short_names, value_text, visible
+from streamcm.display.text import class_names, clipped, value_text, visible
 from streamcm.errors import InputError, shown
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.single_state import usual_metrics
@@ -51,7 +52,9 @@ def contents(
         )
     counts = {"all": len(alerts), "firing": len(firing), "listed": alerts[:MOST_ALERTS]}
     return data | {
-        "labels": short_names(data["labels"], _LONGEST_NAME),
+        "labels": class_names(data["labels"], _LONGEST_NAME),
+        "hasNoAnswer": None in data["labels"],
+        "notices": cautions(state),
         "slices": _slice_names(data["slices"]),
         "directions": {name: int(goodness(name, np.ones(1))[0]) for name in data["metrics"]},
         "alerts": None if incidents is None else counts | {"unjudged": unjudged_text(incidents)},
@@ -91,7 +94,7 @@ def _single_state_contents(state: Any, metrics: Sequence[str] | None) -> dict[st
         facts.append(f"threshold {frozen.threshold:g}")
     if getattr(state, "window", None) is not None:
         facts.append(repr(state.window))
-    classes = (frozen if matrix is None else matrix).labels
+    classes = frozen.labels if matrix is None else matrix._cells()[0]
     whole = {"metrics": names, "labels": classes, "grids": {"total": grid}, "facts": facts}
     return whole | {
         "by": [],

@@ -18,8 +18,8 @@ from streamcm.metrics.intervals import normal_quantile
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.matrix_reading import MatrixReading
 from streamcm.monitoring.results import SliceGroups, grouped_cells
-from streamcm.monitoring.view import View
-from streamcm.monitoring.waiting import Waiting
+from streamcm.monitoring.view import View, unanswered
+from streamcm.monitoring.waiting import Waiting, incomplete_keys
 from streamcm.monitoring.window_plan import WindowPlan
 
 LEVEL = 0.95
@@ -35,6 +35,9 @@ class Grids:
         self._as_matrix: tuple[MatrixReading, Array, Array] | None = None
         with suppress(InputError):  # sets, and scores without a threshold, have no matrix
             self._as_matrix = view.reading.as_matrix("")
+        self.labels = list(view.reading.labels)
+        if self._as_matrix and unanswered(view):
+            self.labels.append(None)
 
     def bytes_each(self, intervals: Sequence[str] = ()) -> int:
         """About what one slice and period adds to the page."""
@@ -77,6 +80,9 @@ class Grids:
                     found[name][slices, periods] = np.fromiter(made, object, len(made))
         if (self._reading.rows < 0).any():
             grouped = partial(grouped_cells, plan=plan, groups=groups)
+            incomplete = incomplete_keys(self._view, plan, grouped, groups.count)
+            for name in names[len(self._metrics) :]:
+                values[name][np.divmod(incomplete, groups.count)[::-1]] = np.nan
             waiting = Waiting(self._view, plan, grouped, groups.count)
             np.add.at(
                 unlabelled, np.divmod(waiting.keys, groups.count)[::-1], waiting._cells.events
@@ -86,9 +92,9 @@ class Grids:
     def _matrices(self, cells: Entries) -> list[Any]:
         if not self._as_matrix:
             return []
-        reading, true, predicted = self._as_matrix
+        _, true, predicted = self._as_matrix
         groups = np.arange(cells.codes[0, -1] + 1, dtype=np.int32)
-        return details.matrices(cells.mapped(groups, true, predicted), len(reading.labels))
+        return details.matrices(cells.mapped(groups, true, predicted), len(self.labels))
 
     def _extras(self, cells: Entries) -> list[Any]:
         if isinstance(self._reading, MatrixReading):
@@ -99,13 +105,15 @@ class Grids:
         return list(map(details.curves_or_labels, snapshots))
 
 
-def embedded(grid: dict[str, Any], plan: WindowPlan | None = None) -> dict[str, Any]:
+def embedded(
+    grid: dict[str, Any], plan: WindowPlan | None = None, clock: int | None = None
+) -> dict[str, Any]:
     """A grid as JSON data, over the periods that have events; without what it has none of."""
     data: dict[str, Any] = {}
     kept: Array = np.ones(1, bool)
     if plan is not None and plan.window is not None:
         kept = (grid["n"] + grid["unlabelled"]).any(axis=0)
-        data["axis"] = axis(plan.starts[kept], plan.ends[kept], plan.window)
+        data["axis"] = axis(plan.starts[kept], plan.ends[kept], plan.window, clock)
     data["n"] = grid["n"][:, kept].tolist()
     data["values"] = {name: details.plain(v[:, kept]) for name, v in grid["values"].items()}
     for name in ("unlabelled", "matrices", "extras"):

@@ -11,6 +11,7 @@ from streamcm.display.html_report.grids import Grids, embedded
 from streamcm.display.html_report.periods import Calendar
 from streamcm.display.series import goodness, worst_first
 from streamcm.display.text import clipped, value_text
+from streamcm.monitoring.expiry import latest_pane
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.queries import OWN_WINDOW, asked_window
 from streamcm.monitoring.results import SliceGroups
@@ -33,6 +34,7 @@ def monitor_contents(
     start: Any = None,
     end: Any = None,
     where: Mapping[str, Any] | None = None,
+    average_over: Iterable[Any] | None = None,
 ) -> dict[str, Any]:
     """`alerted` are slices to keep before any other."""
     own = monitor.settings.window
@@ -41,7 +43,10 @@ def monitor_contents(
         counts = monitor._settled()
         view = View(counts, *time_range(counts, start, end, cut if cut and own else own))
         view.freeze(counts)
+        clock = latest_pane(counts) if own else None
     names = view.reading.check(metrics, False)
+    if average_over is not None:
+        view.reading = view.reading.averaging_over(average_over, names, False)
     columns = monitor.settings.by if by is None else column_names(by, "by")
     everything, slices = SliceGroups(view, (), where), SliceGroups(view, columns, where)
     everything.count = 1  # even before the first event
@@ -57,7 +62,7 @@ def monitor_contents(
         calendar = Calendar(view, cut, everything.of_slice >= 0)
         notes += calendar.notes
         plan, pooled = calendar.periods(MOST_PERIODS)
-        made["totalByTime"] = embedded(grids.grid(plan, everything, grids.shares), plan)
+        made["totalByTime"] = embedded(grids.grid(plan, everything, grids.shares), plan, clock)
         if pooled:
             notes.append(f"Too many windows to draw: each point pools {pooled:,} x {cut.every}.")
         if keys:
@@ -65,7 +70,7 @@ def monitor_contents(
             plan, more = calendar.periods(min(room // grids.bytes_each(), MOST_PERIODS))
             has_room = plan.shown.sum() * grids.bytes_each(grids.shares) <= room
             grid = grids.grid(plan, slices, grids.shares if has_room else (), extras=False)
-            made["slicesByTime"] = embedded(grid, plan)
+            made["slicesByTime"] = embedded(grid, plan, clock)
             if more != pooled:
                 notes.append(
                     f"For single slices, each point and matrix pools {more:,} x {cut.every}. "
@@ -73,12 +78,12 @@ def monitor_contents(
                 )
     return {
         "metrics": names,
-        "labels": view.reading.labels,
+        "labels": grids.labels,
         "grids": made,
         "by": list(map(value_text, columns)),
         "slices": keys,
         "window": cut and {"name": _window_name(cut), "zone": cut.tz},
-        "facts": _facts(monitor, where),
+        "facts": _facts(monitor, where, view.reading.over),
         "weighted": monitor.settings.weight is not None,
         "notes": notes,
     }
@@ -116,7 +121,7 @@ def _window_name(window: Window) -> str:
     return f"{window.length} windows" + (f", every {window.every}" if window.span > 1 else "")
 
 
-def _facts(monitor: Monitor, where: Mapping[str, Any] | None) -> list[str]:
+def _facts(monitor: Monitor, where: Mapping[str, Any] | None, over: list[Any] | None) -> list[str]:
     settings = monitor.settings
     facts = [f"{value_text(settings.pred or settings.score)} against {value_text(settings.true)}"]
     if settings.threshold is not None:
@@ -125,6 +130,8 @@ def _facts(monitor: Monitor, where: Mapping[str, Any] | None) -> list[str]:
         facts.append(f"positive: {value_text(settings.rules.positive)}")
     if settings.weight is not None:
         facts.append(f"weighted by {value_text(settings.weight)}")
+    if over is not None:
+        facts.append(f"averages over {', '.join(map(value_text, over))}")
     for name, values in (where or {}).items():
         listed = values if isinstance(values, list | tuple | set) else [values]
         facts.append(f"only {value_text(name)} = {', '.join(map(value_text, listed))}")

@@ -16,6 +16,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamcm.display.html_report.contents import contents
+from streamcm.display.text import visible
 from streamcm.errors import InputError, import_extra, shown
 
 _SCRIPTS = ("common.js", "charts.js", "matrix.js", "panels.js", "live.js", "main.js")
@@ -27,13 +28,15 @@ def html_report(
     metrics: str | Sequence[str] | None = None,
     incidents: pa.Table | None = None,
     refresh: float | None = None,
+    notices: Sequence[str] = (),
     **query: Any,
 ) -> str:
     """A page that opens offline and makes no request.
 
     incidents: the table from `Monitor.alerts`.
     refresh:   for a page that is being served, the seconds between its fetches of itself.
-    query:     by, window, start, end and where, as for `Monitor.results`.
+    notices:   sentences to show at the top.
+    query:     by, window, start, end, where and average_over, as for `Monitor.results`.
     """
     if refresh is not None and not (isinstance(refresh, Real) and 0 < refresh < math.inf):
         raise InputError(f"refresh must be a number of seconds above 0, not {shown(refresh)}")
@@ -41,6 +44,7 @@ def html_report(
     names = [metrics] if isinstance(metrics, str) else list(dict.fromkeys(metrics or ()))
     data = contents(state, names or None, incidents, query)
     data["refresh"] = None if refresh is None else float(refresh)
+    data["notices"] = [visible(notice) for notice in (*notices, *data["notices"])]
     # With no "<" in it, no text can end the element that holds the data.
     text = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     # Styles may be inline because Plotly writes its own. Scripts run only by their hashes.

@@ -74,14 +74,20 @@ class Calendar:
         return WindowPlan(view, window)
 
 
-def axis(starts: Array, ends: Array, window: Window) -> dict[str, Any]:
-    """Each period's bounds in milliseconds and on the wall clock, and where lines must lift."""
+def axis(starts: Array, ends: Array, window: Window, clock: int | None) -> dict[str, Any]:
+    """Each period's bounds in milliseconds and on the wall clock, where lines must lift, and the
+    latest by the stream's `clock`.
+    """
+    latest = len(ends) if clock is None else int(ends.searchsorted(clock, "right"))
+    if latest < len(starts) and clock is not None and starts[latest] > clock:
+        latest = max(latest - 1, 0)
     times = [[wall_time(at, window.tz) for at in edge.tolist()] for edge in (starts, ends)]
     return {
         "starts": (starts // 1000).tolist(),
         "ends": (ends // 1000).tolist(),
         "from": times[0],
         "to": times[1],
+        "latest": min(latest, len(ends) - 1),
         "breaks": breaks(starts, ends, np.zeros(len(starts))).tolist(),
     }
 

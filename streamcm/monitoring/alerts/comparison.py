@@ -9,14 +9,15 @@ import numpy as np
 
 from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.grouped import Matrices
+from streamcm.accumulators.matrix_reads import prices_of_no_answer
 from streamcm.counting.entries import WEIGHT, Entries
 from streamcm.counting.labels import Spelling, as_label, check_same_kind
 from streamcm.counting.pair_cells import class_totals
 from streamcm.errors import InputError, shown
-from streamcm.metrics.attribution import beyond_class_mix, shift_of, slopes
+from streamcm.metrics.attribution import beyond_class_mix, shift_of, slopes, stands_out
 from streamcm.metrics.margins import Array, Margins, ratio
 from streamcm.metrics.question import ask
-from streamcm.monitoring.alerts.history import History, slice_text, spelled_key
+from streamcm.monitoring.alerts.history import History, prediction_text, slice_text, spelled_key
 from streamcm.monitoring.alerts.rules import is_number
 from streamcm.monitoring.spellings import Named
 
@@ -84,22 +85,32 @@ class Comparison:
         pulls = self.by_pair[1, rows] * np.sign(within if direction is None else direction)
         if pulls.max() < _NOTHING:
             return "no confused pair accounts for a change"
-        row = rows[pulls.argmax()]
-        true, predicted = (shown(self.labels[c[self.pairs[row]]]) for c in self.pair_classes)
-        pair = f"{true} predicted as {predicted} {went(self.amounts[:, row] / traffic)} of events"
-        return f"in {place}, {pair}" if place else pair
+        top, (true, predicted) = (
+            int(pulls.argmax()),
+            (c[self.pairs[rows]] for c in self.pair_classes),
+        )
+        is_error = true != predicted
+        if stands_out(top, pulls, true, is_error, self.amounts[:, rows], self.events[:, rows]):
+            names = shown(self.labels[true[top]]), prediction_text(self.labels[predicted[top]])
+            shares = self.amounts[:, rows[top]] / traffic
+            cause = f"{names[0]} predicted as {names[1]} {went(shares)} of events"
+        else:
+            shares = self.amounts[:, rows[is_error]].sum(axis=1) / traffic
+            cause = f"errors {went(shares)} of events, and no confused pair stands out"
+        return f"in {place}, {cause}" if place else cause
 
     def _align(self, *sides: Side) -> None:
         before, after = sides
         check_same_kind(before.labels[0], after.labels[0])
-        self.labels = sorted({*before.labels, *after.labels})
+        self._classes = sorted({*before.labels, *after.labels})
+        self.labels = [*self._classes, None]  # which stands for no answer
         places = {label: place for place, label in enumerate(self.labels)}
         keys = {spelled_key(key): key for side in sides for key in side.keys}
         codes = {key: code for code, key in enumerate(keys)}
         self.columns = columns_of(after.names, keys)
         parts = []
         for side in sides:
-            classes = np.array([places[label] for label in side.labels])
+            classes = np.array([places[label] for label in (*side.labels, None)])
             slices = np.array([codes[spelled_key(key)] for key in side.keys])
             parts.append(side.cells.mapped(slices, classes, classes))
         shape = len(keys), len(self.labels), len(self.labels)
@@ -118,13 +129,15 @@ class Comparison:
     def _priced(self, costs: Any) -> Array:
         if not isinstance(costs, Mapping):
             raise InputError(f"costs must map (true, predicted) to a cost, not {shown(costs)}")
-        named, prices = Named(self.labels), {}
+        named, prices = Named(self._classes), {}
         for pair, price in costs.items():
             if not (isinstance(pair, tuple) and len(pair) == 2 and is_number(price)):
                 raise InputError(f"a cost is (true, predicted): number, not {shown({pair: price})}")
             labels = (each if isinstance(each, Spelling) else as_label(each) for each in pair)
-            prices[tuple(map(named.place, labels))] = float(price)
-        pairs = zip(*(axis.tolist() for axis in self.pair_classes), strict=True)
+            true, predicted = (c if c is None else named.found([c])[0] for c in labels)
+            prices[true, predicted] = float(price)
+        prices |= prices_of_no_answer(prices)
+        pairs = zip(*([self.labels[c] for c in axis] for axis in self.pair_classes), strict=True)
         return np.array([prices.get(pair, 0.0) for pair in pairs])
 
     def _slopes(self, middle: Array) -> tuple[Array, Array]:
@@ -136,13 +149,13 @@ class Comparison:
             )
         self._code = -1
         if question.needs_class:
-            positive = self._rules.positive_among(self.labels, self.metric)
+            positive = self._rules.positive_among(self._classes, self.metric)
             self._code = self.labels.index(positive) if positive in self.labels else -1
         true, predicted = self.pair_classes
         tp, fp, fn = class_totals(
             true, predicted, np.bincount(self.pairs, middle), len(self.labels)
         )
-        averaged = (tp + fp + fn > 0) & [label not in self._rules.ignore for label in self.labels]
+        averaged = (tp + fp + fn > 0) & [c not in (*self._rules.ignore, None) for c in self.labels]
         margins, classes = Margins(tp, fp, fn, averaged), np.arange(len(self.labels))
         if_right = slopes(question, self._code, margins, classes, classes)
         return slopes(question, self._code, margins, true, predicted), if_right[true]

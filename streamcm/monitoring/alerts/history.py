@@ -15,6 +15,7 @@ from streamcm.accumulators.score_reads import ScoreReads
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
 from streamcm.counting.stores import run_starts
+from streamcm.counting.vocabulary import MISSING
 from streamcm.errors import shown
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.matrix_reading import MatrixReading
@@ -83,7 +84,7 @@ class History:
         reading, horizon = view.reading, view.horizon
         view.horizon = None  # the windows kept for baselines lie before it
         view.reading = copy.copy(reading)
-        view.reading.rows = np.where(reading.rows < 0, reading.sizes[0], reading.rows)
+        view.reading.rows = np.where(reading.rows == MISSING, reading.sizes[0], reading.rows)
         view.reading.sizes = reading.sizes[0] + 1, reading.sizes[1]
         plan, groups = WindowPlan(view, window), SliceGroups(view, by, where)
         columns = {name: values.to_pylist() for name, values in groups.columns.items()}
@@ -150,14 +151,18 @@ def _reading_of(frozen: Any) -> tuple[Reading, Entries]:
     if isinstance(frozen, MultilabelReads):
         labels, triples, cells = counts.contents()
         return SetReading(counts.rules, labels, triples), cells
-    labels, cells = frozen._cells()
-    codes = np.arange(len(labels), dtype=np.int32)
-    return MatrixReading(counts.rules, labels, codes, codes), cells
+    labels, cells = frozen.labels, frozen._cells()[1]
+    codes = np.arange(len(labels) + 1, dtype=np.int32)
+    return MatrixReading(counts.rules, labels, codes[:-1], codes), cells
 
 
 def spelled_key(key: Iterable[Any]) -> tuple[str | None, ...]:
     """A slice's values, alike whether they came typed or from a text file."""
     return tuple(None if part is None else part.text for part in map(as_spelling, key))
+
+
+def prediction_text(label: Any) -> str:
+    return "no answer" if label is None else shown(label)
 
 
 def slice_text(columns: Mapping[str, Sequence[Any]], code: int) -> str:

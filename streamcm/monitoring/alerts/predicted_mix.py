@@ -10,10 +10,9 @@ import numpy as np
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
 from streamcm.counting.stores import ranks_in
-from streamcm.errors import shown
 from streamcm.metrics.margins import Array, ratio
 from streamcm.monitoring.alerts.baselines import Baseline, baselines_of
-from streamcm.monitoring.alerts.history import History, spelled_key
+from streamcm.monitoring.alerts.history import History, prediction_text, spelled_key
 from streamcm.monitoring.alerts.measuring import Observed
 from streamcm.monitoring.alerts.rules import MixShift, check_min_change
 from streamcm.monitoring.alerts.watch import Finding, Watch
@@ -50,7 +49,7 @@ def mix_shifts(watch: Watch, rule: MixShift) -> Iterator[Finding]:
 
 def _shifted_classes(watch: Watch, baseline: Baseline, least: float) -> Iterator[Finding]:
     history, source, count = watch.history, baseline.history, watch.history.slice_count
-    names = dict.fromkeys([*source.reading.labels, *history.reading.labels])
+    names = dict.fromkeys([*source.reading.labels, *history.reading.labels, None])
     labels = list({spelled_key([label]): label for label in names}.values())
     before = _predictions(source, baseline.rows, baseline.slices, labels)
     now = _predictions(history, np.arange(len(history)), history.slices, labels)
@@ -94,7 +93,7 @@ def _shifted_classes(watch: Watch, baseline: Baseline, least: float) -> Iterator
                 seen, scope, past, np.full(count, least), 1 / tests
             ):
                 own = keys[(ranks == rank) & (keys // len(labels) == alarm.slice)] % len(labels)
-                name = "rare or new classes" if is_rest else shown(labels[own[0]])
+                name = "rare or new classes" if is_rest else prediction_text(labels[own[0]])
                 level, times = float(usual[alarm.slice]), (alarm.fired, alarm.resolved)
                 subject = f"the share predicted as {name}"
                 text = alarm.told(subject, f"against a baseline of {level:.4g}")
@@ -119,7 +118,7 @@ def _predictions(
 ) -> tuple[Array, Array, Array]:
     """For each row and class: its place in `rows`, a key for slice and class, and its events."""
     places = {spelled_key([label]): place for place, label in enumerate(labels)}
-    own = np.array([places[spelled_key([label])] for label in history.reading.labels])
+    own = np.array([places[spelled_key([label])] for label in (*history.reading.labels, None)])
     cells = history.cells(rows, unlabelled=True)
     classes = own[history.reading.as_matrix("MixShift")[2]][cells.codes[2]]
     total = Cells(len(rows), len(labels))

@@ -80,7 +80,7 @@ class Watch:
         if where and not len(history) and monitor._counts.events:
             raise InputError(f"no slice matches where={shown(where, 200)}, so no rule could fire")
         self.judged: list[int] = []  # the first window of each test that has been made
-        self.closed_before = closed_before(history, self.window, complete, now)
+        self.closed_before = closed_before(history, monitor.settings, self.window, complete, now)
         self.starts, self.ends = history.starts[history.windows], history.ends[history.windows]
         self.is_closed = (history.windows > 0) & (self.ends <= self.closed_before)
         self.horizon = TIMELESS if history.horizon is None else history.horizon

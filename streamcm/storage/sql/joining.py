@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -76,7 +76,7 @@ class JoiningPartition(Partition):
 
         self._read(look_up)
         if patience:
-            progress.clock.note(np.concatenate([np.empty(0, np.int64), *change.times]), patience)
+            progress.clock.follow(np.concatenate([np.empty(0, np.int64), *change.times]), patience)
         self._apply(change)
         if labels_caught_up and progress.clock.now is not None:
             self._age(rules, progress.clock.now, predictions_caught_up)
@@ -88,11 +88,14 @@ class JoiningPartition(Partition):
         slices, truths, predicted = self._terms.codes(
             intake.slices.values, intake.truths.values, intake.predicted.values
         )
+        now = self._progress.clock.now
         for records in intake.predictions:
             records["slice"] = slices[records["slice"]]
+            if join.horizon:  # the clock may be the one that is wrong, so it gets time to go back
+                is_old = now is not None and records["time"] <= now - join.horizon
+                records["since"] = np.where(is_old, now or 0, UNDATED)
             if self._settings.pred:
                 records["code"] = predicted[records["code"]]
-        now = self._progress.clock.now
         for records in intake.labels:
             records["code"] = truths[records["code"]]
             if join.horizon:
@@ -104,21 +107,36 @@ class JoiningPartition(Partition):
             self._same_class.of(self._terms.values(ROW)),
             self._same_slice.of(self._terms.values(SLICE)),
             NO_TRUTH if default is None else int(truths[default]),
-            self._progress.expired_to,
+            self._forgotten(),
         )
+
+    def _forgotten(self) -> list[list[int]]:
+        progress, horizon = self._progress, self._join.horizon or 0
+        if progress.clock.forgotten is None:  # schema 1 kept only the time of the last expiry
+            end = (progress.expired_to or 0) - horizon + 1
+            progress.clock.forgotten = [[UNDATED, end]] if progress.predictions["expired"] else []
+        return progress.clock.forgotten
 
     def _age(self, rules: Rules, now: int, predictions_caught_up: bool) -> None:
         """Apply defaults and the horizon, in transactions that stay short after any backlog."""
         progress = self._progress
-        while len(known := self._read(partial(self._ids.due, now=now, most=IDS_AT_ONCE))):
+        for known in self._to_age(now):
             change, outcome = _Change(self._terms), rules.aged(known, now, predictions_caught_up)
             self._note(change, outcome)
             change.emptied = np.setdiff1d(known["bucket"], outcome.records["bucket"])
-            progress.expired_to = now
+            progress.clock.forget(outcome.forgotten_times, self._join.patience or 0)
             self._apply(change)
         if progress.aged_to != now:
-            progress.expired_to = progress.aged_to = now
+            progress.aged_to = now
             self._apply(_Change(self._terms))
+
+    def _to_age(self, now: int) -> Iterator[Array]:
+        wait, aged_to = self._join.default_after, self._progress.aged_to
+        if wait and aged_to is not None and aged_to - now > wait // 8:
+            # The clock was wrong, and no index finds the defaults that it gave too soon.
+            yield from _by_bucket(self._read(partial(self._ids.sample, most=2**62)))
+        while len(known := self._read(partial(self._ids.due, now=now, most=IDS_AT_ONCE))):
+            yield known
 
     def _note(self, change: _Change, outcome: Outcome) -> None:
         values = [self._terms.values(axis) for axis in (SLICE, ROW, COLUMN)]

@@ -13,6 +13,7 @@ import pyarrow as pa
 from sqlalchemy import Connection, func, select
 
 from streamcm.counting.entries import Entries
+from streamcm.counting.timestamps import EARLIEST
 from streamcm.errors import InputError, shown
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.counts import MonitorCounts
@@ -47,7 +48,7 @@ def monitor(
     terms.refresh(connection)
     if (slices := len(terms.values(SLICE))) > settings.max_slices:  # a writer raised the limit
         settings = replace(settings, max_slices=slices)
-    counts, window = MonitorCounts(settings), settings.window
+    counts, window = MonitorCounts(replace(settings, is_joined=False)), settings.window
     first = time_range(counts, start, None, window)[0]
     if last is not None and (type(last) is not int or last < 1):
         raise InputError(f"last is a number of windows, not {shown(last)}")
@@ -127,5 +128,5 @@ def label_status(parts: list[Progress], join: JoinSettings) -> LabelStatus:
     # The partition that is furthest behind decides; one with no predictions has no say.
     clocks = [part.aged_to for part in parts if part.clock.ticks]
     if join.patience is None or not clocks or None in clocks:
-        return total
+        return replace(total, final_before=EARLIEST) if join.default_after else total
     return replace(total, final_before=min(c for c in clocks if c is not None) - join.patience)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text
 
-VERSION = 1
+VERSION = 2
 metadata = MetaData()
 
 # JSON by name: "version", "settings", and "shared.*" for the workers' own values.

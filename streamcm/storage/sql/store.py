@@ -54,6 +54,7 @@ class Store:
     id:            the column by which labels meet their predictions.
     truth_time:    the labels' time. The greatest wins; without it, the latest in the log.
     model:         with `id`, what identifies a prediction; by default, its slice does.
+                   It is a slice column too.
     default_label, default_after: the truth of a prediction that has had no label for that long.
     horizon:       how long after its prediction an id is remembered; by default, for ever.
     durable:       False skips waiting for the disk, for an SQLite file that is only temporary.
@@ -107,6 +108,11 @@ class Store:
         table, name = schema.partitions, str(name)
         is_named = table.c.name == name
         with self._database.writing() as connection:
+            # Version 1's tables serve as they are. This stops its readers misreading new rows.
+            is_older = (schema.facts.c.name == "version") & (schema.facts.c.value == "1")
+            connection.execute(
+                update(schema.facts).where(is_older).values(value=str(schema.VERSION))
+            )
             take = update(table).where(is_named).values(epoch=table.c.epoch + 1)
             if not connection.execute(take).rowcount:
                 self._database.lock_store(connection)
@@ -187,8 +193,8 @@ class Store:
             saved = saved[0].with_positive(keywords.get("positive")), saved[1]
         per_run = {name: keywords[name] for name in _PER_RUN if name in keywords}
         if wanted is not None:
-            self._check_alike(saved, wanted)
-        checked = Settings.checked(**saved[0].as_keywords() | per_run)
+            self._check_alike(saved, (_as_made(wanted[0], saved[0], keywords), wanted[1]))
+        checked = replace(saved[0].changed(**per_run), is_joined=saved[1] is not None)
         self.settings, self.join = checked, saved[1]
         self._terms = Terms(self._database, checked)
 
@@ -198,10 +204,10 @@ class Store:
         if not inspect(connection).has_table(schema.facts.name):
             return None
         version = _fact(connection, "version")
-        if version != schema.VERSION:
+        if version not in range(1, schema.VERSION + 1):
             raise InputError(
                 f"the store {self.name} has schema version {shown(version)}, and this streamcm "
-                f"reads version {schema.VERSION}: it needs a newer streamcm"
+                f"reads versions up to {schema.VERSION}: it needs a newer streamcm"
             )
         saved = _fact(connection, "settings")
         settings = settings_from_json(saved["monitor"])
@@ -231,11 +237,21 @@ def _checked(keywords: dict[str, Any]) -> tuple[Settings, JoinSettings | None]:
         raise InputError("name the column of labels with true=, or give no settings to reopen")
     settings = Settings.checked(**{k: v for k, v in keywords.items() if k not in KEYWORDS})
     join = JoinSettings.checked(settings, **{k: v for k, v in keywords.items() if k in KEYWORDS})
+    if join is not None and join.model is not None and join.model not in settings.by:
+        settings = settings.changed(
+            by=[*settings.by, join.model]
+        )  # models are never pooled unasked
     # Whatever the counts would refuse must be refused before a file is made.
     counts = MonitorCounts(replace(settings, bad_rows="raise"))
     if join is not None:
         check_default(counts, join.default_label)
     return settings, join
+
+
+def _as_made(wanted: Settings, saved: Settings, keywords: dict[str, Any]) -> Settings:
+    """A store keeps its own way where the keywords do not say: 0.1.0 had other defaults."""
+    by = keywords.get("by") if saved.by != wanted.by and saved.is_inherited else wanted.by
+    return wanted.changed(by=by, unanswered=keywords.get("unanswered", saved.unanswered))
 
 
 def _create(

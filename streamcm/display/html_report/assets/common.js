@@ -42,7 +42,7 @@ const periodText = (axis, place) => spanText(axis.from[place], axis.to[place]);
 
 // A period's place on an axis, or -1 if the axis has none at that time.
 function placeOn(axis, instant) {
-  if (instant === "latest") return axis.starts.length - 1;
+  if (instant === "latest") return axis.latest;
   const place = axis.starts.findLastIndex((start) => start <= instant);
   return place >= 0 && instant < axis.ends[place] ? place : -1;
 }

@@ -15,8 +15,8 @@ function staleness() {
   const axis = data.grids.totalByTime?.axis;
   if (axis?.starts.length) {
     // On the server's clock, since this screen's may be wrong.
-    const age = data.built - axis.ends.at(-1);
-    if (age > Math.max(patience, axis.ends.at(-1) - axis.starts.at(-1))) {
+    const age = data.built - axis.ends[axis.latest];
+    if (age > Math.max(patience, axis.ends[axis.latest] - axis.starts[axis.latest])) {
       const state = live.changed && quiet < patience ? "Behind" : "Stale";
       return `${state}: the newest window ended ${lengthText(age)} ago.`;
     }

@@ -13,13 +13,15 @@ function unpacked(matrix) {
       .filter(([row, column, amount]) => row !== column && amount > 0)
       .sort((a, b) => b[2] - a[2])
       .slice(0, MOST_PAIRS);
-  return { names, rows, pairs: matrix.pairs ?? errors(), isExcerpt: Boolean(matrix.classes) };
+  // No event's truth is the lack of an answer, so that is a column without a row.
+  const noRow = !data.hasNoAnswer ? -1 : (matrix.classes ?? [...names.keys()]).indexOf(data.labels.length - 1);
+  return { names, rows, noRow, pairs: matrix.pairs ?? errors(), isExcerpt: Boolean(matrix.classes) };
 }
 
 const compactText = (amount) =>
   amount < 1000 ? amountText(amount) : amount.toLocaleString("en", { notation: "compact" });
 
-function heatmap({ names, rows, isExcerpt }) {
+function heatmap({ names, rows, noRow, isExcerpt }) {
   const size = names.length;
   const text = (className, name) => element("div", { className, title: name }, name);
   const cell = (row, column) => {
@@ -38,20 +40,21 @@ function heatmap({ names, rows, isExcerpt }) {
   };
   const [across, down] = [text("axis", "Predicted class"), text("axis true", "True class")];
   across.style.gridArea = `1 / 3 / 2 / -1`;
-  down.style.gridArea = `3 / 1 / span ${size} / 2`;
+  down.style.gridArea = `3 / 1 / span ${size - (noRow >= 0)} / 2`;
   const headings = names.map((name, place) => {
     const made = text("column", name);
     made.style.gridArea = `2 / ${place + 3}`;
     return made;
   });
-  const body = names.flatMap((name, row) => {
-    const made = [text("row", name), ...names.map((_, column) => cell(row, column))];
-    made.forEach((each, place) => (each.style.gridArea = `${row + 3} / ${place + 2}`));
+  const trueRows = [...names.keys()].filter((row) => row !== noRow);
+  const body = trueRows.flatMap((row, line) => {
+    const made = [text("row", names[row]), ...names.map((_, column) => cell(row, column))];
+    made.forEach((each, place) => (each.style.gridArea = `${line + 3} / ${place + 2}`));
     return made;
   });
   const isTurned = size * Math.max(...names.map((name) => name.length)) > 50 && size > 3;
   const grid = element("div", { className: `heatmap ${isTurned ? "turned" : ""}` }, across, down, headings, body);
-  grid.style.gridTemplate = `auto auto repeat(${size}, 1fr) / auto auto repeat(${size}, 1fr)`;
+  grid.style.gridTemplate = `auto auto repeat(${trueRows.length}, 1fr) / auto auto repeat(${size}, 1fr)`;
   grid.style.fontSize = size > 10 ? "0.82rem" : "1rem";
   return grid;
 }

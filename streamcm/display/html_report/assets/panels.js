@@ -129,5 +129,5 @@ function drawTally() {
     return element("p", {}, element("b", {}, title), parts.join(" · "));
   });
   byId("tally").replaceChildren(...lines);
-  byId("notes").replaceChildren(...data.notes.map((note) => element("p", {}, note)));
+  for (const id of ["notes", "notices"]) byId(id).replaceChildren(...data[id].map((text) => element("p", {}, text)));
 }
