@@ -25,6 +25,8 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
         [sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0, done.stderr
+    for output in re.findall(r"^```\n\n```text\n(.*?)^```", page.read_text(), re.M | re.S):
+        assert output in done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

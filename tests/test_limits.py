@@ -199,4 +199,4 @@ def test_ctrl_c_during_a_run_leaves_no_traceback_and_no_file():
         run.stdin.flush()
         run.send_signal(signal.SIGINT)
         assert run.communicate(timeout=60)[1].strip() == b"Aborted!"
-    assert (run.returncode, os.listdir()) == (1, ["events.csv"])
+    assert (run.returncode, os.listdir()) == (130, ["events.csv"])

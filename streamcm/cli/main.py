@@ -45,12 +45,21 @@ class _Commands(click.Group):
             _refuse_repeats(command, click.Context(command, ctx, resilient_parsing=True), rest)
         return name, command, rest
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit with 1, which means a failed gate
+            click.echo("\nAborted!", err=True)
+            raise click.exceptions.Exit(130) from None
+
     def main(self, *arguments: Any, **keywords: Any) -> Any:
         stand_in_for_closed()
         try:
             return super().main(*arguments, **keywords)
         except (InputError, MissingExtraError) as error:
             message = str(error)
+        except MemoryError:
+            message = "this needs more memory than there is; ask for fewer windows or slices"
         except OSError as error:
             message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         from streamcm.display.text import visible
