@@ -53,8 +53,9 @@ class ValueEvents:
     def note(self, entries: Entries) -> None:
         entries = entries.counted()
         for side, codes in enumerate(entries.codes[-2:]):
-            self._events[side] = events = self._padded(side, int(codes.max(initial=-1)) + 1)
-            np.add.at(events, codes, entries.events)
+            added = np.bincount(codes, entries.counts).astype(np.int64)
+            self._events[side] = events = self._padded(side, len(added))
+            events[: len(added)] += added
 
     def of(self, sizes: tuple[int, int]) -> tuple[Array, Array]:
         return self._padded(0, sizes[0])[: sizes[0]], self._padded(1, sizes[1])[: sizes[1]]
