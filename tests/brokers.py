@@ -9,6 +9,7 @@ Tests import this module before pytest loads its fixtures, hence PYTEST_DONT_REW
 import ctypes
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -139,9 +140,10 @@ def second_broker(tmp_path_factory):
     command = [Path(sys.executable).with_name("noida-db"), "start", "--only", "kafka"]
     command += ["--host", "127.0.0.1", "--kafka-port", str(port)]
     command += ["--data-dir", tmp_path_factory.mktemp("noida")]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    # The command is only a launcher, so its child is stopped with it.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as server:
         try:
             assert any(str(port) in line for line in server.stdout), "noida-db did not start"
             yield Broker(f"127.0.0.1:{port}")
         finally:
-            server.kill()
+            os.killpg(server.pid, signal.SIGKILL)
