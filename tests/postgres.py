@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,16 @@ class Postgres:
 
     def create(self):
         self._run("initdb", "--username=test", "--auth=trust", "--no-sync", "-EUTF8", "--no-locale")
+
+    def standby(self):
+        """Another server, stopped, that will follow this one from its present state."""
+        other = Postgres(self._programs)
+        source = f"--host={self.folder}", "--username=test", "--checkpoint=fast", "--no-sync"
+        other._run("pg_basebackup", *source, "--write-recovery-conf")
+        return other
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait")
 
     def start(self):
         options = f"-c listen_addresses='' -k {self.folder} -c fsync=off"
@@ -63,8 +74,8 @@ class Postgres:
         assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.fixture(scope="session")
-def postgres():
+@contextmanager
+def new_server():
     pytest.importorskip("psycopg")
     found = [shutil.which("initdb"), *sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"))]
     if not any(found):
@@ -76,6 +87,12 @@ def postgres():
         yield server
     finally:
         server.remove()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with new_server() as server:
+        yield server
 
 
 @pytest.fixture

@@ -1,10 +1,8 @@
 import json
-import random
 import socket
 import sqlite3
-import threading
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -18,67 +16,14 @@ from streamcm.storage.sql import sqlite
 from streamcm.storage.sql.errors import StoreError
 from streamcm.storage.sql.partition import Partition
 from tests.brokers import MockBroker, wait_until
+from tests.consuming import COLUMNS, HOUR, JOIN, backfill, events, matrix, matrix_of, running
 
 pytest_plugins = ["tests.brokers"]
-
-COLUMNS = {"true": "label", "pred": "guess"}
-JOIN = {**COLUMNS, "id": "id"}
-HOUR = 1_800_000_000 // 3600 * 3600
-
-
-def events(count, seed=0):
-    chance = random.Random(seed)
-    return [
-        {"id": n, "label": chance.randrange(2), "guess": chance.randrange(2), "ts": HOUR + 20 * n}
-        for n in range(count)
-    ]
-
-
-def matrix(rows):
-    cells = Counter((row["label"], row["guess"]) for row in rows)
-    return [[cells[true, guess] for guess in (0, 1)] for true in (0, 1)]
-
-
-def matrix_of(store):
-    return store.monitor().snapshot().to_numpy().tolist()
 
 
 @pytest.fixture
 def state(tmp_path):
     return tmp_path / "state.db"
-
-
-def backfill(broker, topic, state, **keywords):
-    # A group of its own spares the wait for the mock to notice that the last member has left.
-    usual = {
-        "until_end": True,
-        "client": broker.quick,
-        "group": f"{topic}-{random.random()}",
-        **COLUMNS,
-    }
-    return consume(broker.address, topic, state, **usual | keywords)
-
-
-@contextmanager
-def running(broker, topic, state, until=lambda status: status.partitions, **keywords):
-    """Gives the statuses so far, and then the error that stopped the consumer, if one did."""
-    stop, seen = threading.Event(), []
-
-    def work():
-        live = {"stop": stop, "save_every": 0.1, "on_save": lambda _, status: seen.append(status)}
-        try:
-            backfill(broker, topic, state, until_end=False, **live | keywords)
-        except InputError as error:
-            seen.append(error)
-
-    thread = threading.Thread(target=work)
-    thread.start()
-    try:
-        wait_until(lambda: seen and until(seen[-1]))
-        yield seen
-    finally:
-        stop.set()
-        thread.join()
 
 
 def test_a_backfill_counts_windows_and_slices_and_resumes_where_it_ended(broker, state):
@@ -139,7 +84,7 @@ def test_poison_is_tallied_and_kept_while_its_neighbours_count(broker, state):
         {"label": 0.5, "guess": 1, "ts": HOUR},
         {"label": [1], "guess": 1, "ts": HOUR},
         {"label": "x" * 20_000, "guess": 1, "ts": HOUR},
-        {"label": 1, "guess": 1, "ts": HOUR * 1000},
+        {"label": 1, "guess": 1, "ts": 1e30},
         {"label": 1, "guess": 1, "ts": "06/01/2021"},
         {"label": 1, "guess": 1, "ts": True},
         {"label": 1, "guess": 1},
