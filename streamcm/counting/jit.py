@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +19,7 @@ import numpy as np
 _PATIENCE, _PATIENCE_WITH_NUMBA = 0.25, 0.02
 
 mode = os.environ.get("STREAMCM_KERNELS", "auto")  # or "compile", or "interpret"
+_imported_at = time.time()
 _seconds_spent = 0.0
 _compiling = threading.Lock()
 _registered: set[Callable[..., Any]] = set()
@@ -69,12 +74,43 @@ class Kernel:
                 # Inlining by LLVM, rather than by Numba, compiles many times sooner.
                 register_jitable(forceinline=True, **_OPTIONS)(helper)
                 _registered.add(helper)
-            try:
-                cached = numba.njit(nogil=True, cache=True, **_OPTIONS)(self._source)
-                cached.compile = partial(_despite_a_full_disk, cached.compile)
-                self.compiled = cached
-            except RuntimeError:  # no folder for the cache can be written
-                self.compiled = numba.njit(nogil=True, **_OPTIONS)(self._source)
+            self.compiled = _cached(self._source) or numba.njit(nogil=True, **_OPTIONS)(
+                self._source
+            )
+
+
+def _cached(source: Callable[..., Any]) -> Callable[..., Any] | None:
+    """Numba watches only a kernel's own file, and not its helpers', but files it by its name."""
+    import numba
+
+    if (digest := _package_digest()) is None:
+        return None
+    source.__qualname__ = f"{source.__name__}.{digest}"
+    try:
+        compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(source)
+    except RuntimeError:  # no folder for the cache can be written
+        return None
+    compiled.compile = partial(_despite_a_full_disk, compiled.compile)
+    stem = Path(source.__code__.co_filename).stem
+    for file in Path(compiled.stats.cache_path).glob(f"{stem}.{source.__name__}[.-]*.nb[ci]"):
+        if digest not in file.name:
+            with suppress(OSError):
+                file.unlink()
+    return compiled  # type: ignore[no-any-return]
+
+
+@cache
+def _package_digest() -> str | None:
+    """Of all the source. None if it has changed since, and so may not be what is running."""
+    digest = hashlib.sha256()
+    try:
+        for file in sorted(Path(__file__).parents[1].rglob("*.py")):
+            digest.update(file.read_bytes())
+            if file.stat().st_ctime > _imported_at:
+                return None
+    except OSError:
+        return None
+    return digest.hexdigest()[:16]
 
 
 def _despite_a_full_disk(compile: Callable[[Any], Any], signature: Any) -> Any:
