@@ -1,4 +1,4 @@
-"""Avro records, read by the client's own Schema Registry support."""
+"""Messages that name a schema in a Schema Registry: Avro, and JSON beside it."""
 
 from __future__ import annotations
 
@@ -13,10 +13,19 @@ from streamcm.errors import InputError, import_extra, shown
 from streamcm.monitoring.tables import ABSENT, field
 from streamcm.sources.kafka.client import Unavailable
 from streamcm.sources.kafka.decoded import Fields, Refuse, Rows, format_hint, united, unreadable
+from streamcm.sources.kafka.json_messages import JsonDecoder
 from streamcm.sources.kafka.records import HEADERS, Records
 
 _AS_THEY_ARE = (type(None), bool, int, float, str)
 _NO_SUCH_SCHEMA = (40400, 40401, 40402, 40403)
+_NUMBERS = (
+    *("timeout", "max.retries", "retries.wait.ms", "retries.max.wait.ms"),
+    *("cache.capacity", "cache.latest.ttl.sec"),
+)
+
+
+class _IsJson(Exception):
+    """The message's schema is a JSON Schema."""
 
 
 class AvroDecoder:
@@ -28,20 +37,23 @@ class AvroDecoder:
         if "url" not in settings:
             raise InputError("Avro needs the Schema Registry's address: give --registry URL")
         try:
-            self._registry = _Registry(SchemaRegistryClient.new_client(dict(settings)))
+            self._registry = _Registry(SchemaRegistryClient.new_client(_typed(settings)))
         except (TypeError, ValueError, OSError) as error:
             raise InputError(f"the Schema Registry's settings are refused: {error}") from None
-        self._fields = fields
+        self._fields, self._json = fields, JsonDecoder(fields)
         self._read = avro.AvroDeserializer(self._registry, conf={"subject.name.strategy": _none})
 
     def __call__(self, records: Records, refuse: Refuse) -> Iterator[Rows]:
-        self._registry.forget()  # a schema may have been registered since
+        self._registry.begin(records.topic)
         sorts: dict[tuple[Any, ...], list[tuple[Any, ...]]] = {}
+        in_json = []
         for number, data in enumerate(records.values):
             try:
                 values = self._one(data, records.topic, records.parts[HEADERS][number])
             except Unavailable:
                 raise
+            except _IsJson:
+                in_json.append(number)
             except Exception as error:  # damage shows as almost any error in the Avro reader
                 hint = format_hint(data or b"", "avro")
                 cause = str(error) if isinstance(error, InputError) else f"broken Avro: {error!r}"
@@ -49,12 +61,18 @@ class AvroDecoder:
             else:
                 sort = tuple(getattr(value, "tzinfo", None) or type(value) for value in values)
                 sorts.setdefault(sort, []).append((number, *values))
-        parts = []
+        parts = list(self._as_json(records, in_json, refuse)) if in_json else []
         for rows in sorts.values():
             numbers, *columns = zip(*rows, strict=True)
             named = dict(zip(self._fields.names, map(pa.array, columns), strict=True))
             parts.append(Rows(named, np.array(numbers)))
         return united(parts, self._fields, refuse)
+
+    def _as_json(self, records: Records, numbers: list[int], refuse: Refuse) -> Iterator[Rows]:
+        some = Records(records.topic)
+        some.values = [records.values[number] for number in numbers]
+        for rows in self._json(some, lambda at, cause, size: refuse(numbers[at], cause, size)):
+            yield Rows(rows.columns, np.array(numbers)[rows.messages])
 
     def _one(self, data: bytes, topic: str, headers: Any) -> list[Any]:
         from confluent_kafka.serialization import MessageField, SerializationContext
@@ -74,8 +92,23 @@ class _Registry:
     def __init__(self, client: Any) -> None:
         self._client = client
         self._lacks: dict[tuple[Any, ...], str] = {}
+        self._subject = ""
+
+    def begin(self, topic: str) -> None:
+        self._subject = f"{topic}-value"
+        self._lacks.clear()  # a schema may have been registered since
+
+    def get_schema(self, id: int, *_: object) -> Any:
+        """Ids repeat between a registry's contexts, and the subject tells it which is meant."""
+        return _avro(self._asker("get_schema")(id, self._subject, reference_format="qualified"))
+
+    def get_schema_by_guid(self, guid: str, *_: object) -> Any:
+        return _avro(self._asker("get_schema_by_guid")(guid))
 
     def __getattr__(self, name: str) -> Any:
+        return self._asker(name)
+
+    def _asker(self, name: str) -> Any:
         method = getattr(self._client, name)
 
         def ask(*arguments: Any, **keywords: Any) -> Any:
@@ -105,12 +138,28 @@ class _Registry:
             return getattr(answer, "error_code", None) in _NO_SUCH_SCHEMA
         return True
 
-    def forget(self) -> None:
-        self._lacks.clear()
+
+def _typed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The environment has only text, which the client refuses where it wants a number."""
+    typed = dict(settings)
+    for name in typed.keys() & _NUMBERS:
+        try:
+            typed[name] = float(typed[name])
+        except (TypeError, ValueError):
+            raise InputError(f"{name} takes a number, not {shown(typed[name])}") from None
+    return typed
+
+
+def _avro(schema: Any) -> Any:
+    if schema.schema_type == "JSON":
+        raise _IsJson
+    if schema.schema_type == "PROTOBUF":
+        raise InputError("this is Protobuf, which is not read: only Avro and JSON Schema are")
+    return schema
 
 
 def _none(*context: Any) -> None:
-    """No subject: a schema is found by its id alone, however the producer named it."""
+    """With no subject of its own, the reader runs none of the registry's data rules."""
 
 
 def _single(value: Any, name: str) -> Any:

@@ -91,7 +91,11 @@ def consume(
     counting["bad_rows"] = "skip"
     fields = _fields(Settings.checked(**counting), join)
     client = with_environment(client, "STREAMCM_KAFKA_")
-    registry = with_environment(registry, "STREAMCM_REGISTRY_")
+    patience = min(timeout, _LONGEST_QUESTION)
+    # The worker tries again itself, and between tries it can be stopped.
+    registry = {"timeout": patience, "max.retries": 0} | with_environment(
+        registry, "STREAMCM_REGISTRY_"
+    )
     secrets, stop = Secrets(client, registry), stop or threading.Event()
     settings = consumer_settings(brokers, client) | {"logger": secrets}
     try:
@@ -100,7 +104,7 @@ def consume(
                 Feed(name, each, _decoder(format, registry), is_label=name != topic)
                 for name, each in zip(names, fields, strict=True)
             ]
-            topics = Topics(settings, names, min(timeout, _LONGEST_QUESTION))
+            topics = Topics(settings, names, patience)
             stack.callback(topics.close)
 
             def open_state() -> tuple[Store, str]:

@@ -55,7 +55,10 @@ def format_hint(value: bytes, tried: str) -> str:
     """For a value that did not parse in the format `tried`."""
     starts = {"arrow": (b"\xff\xff\xff\xff", b"ARROW1"), "avro": (b"\0\0",), "json": (b'{"',)}
     likely = [name for name, marks in starts.items() if name != tried and value.startswith(marks)]
-    return f"; it begins like --input-format {likely[0]}" if likely else ""
+    if not likely:
+        return ""
+    other = ", or like Protobuf, which is not read" if likely == ["avro"] else ""
+    return f"; it begins like --input-format {likely[0]}{other}"
 
 
 def united(parts: Sequence[Rows], fields: Fields, refuse: Refuse) -> Iterator[Rows]:

@@ -24,6 +24,8 @@ from streamcm.sources.kafka.decoded import (
 from streamcm.sources.kafka.records import Records
 from streamcm.sources.lines import count
 
+_FRAME = 5  # bytes that a Schema Registry's serializer puts first: a zero, and the schema's id
+
 
 class JsonDecoder:
     def __init__(self, fields: Fields) -> None:
@@ -37,7 +39,7 @@ class JsonDecoder:
         for message, cause in refused.items():
             value = records.values[message]
             cause = cause.replace("each line", "each message")
-            refuse(message, unreadable(value) or cause + format_hint(value, "json"), 1)
+            refuse(message, unreadable(value) or cause + format_hint(_as_line(value), "json"), 1)
         rows = [Rows(self._columns(found), messages) for messages, found in parts]
         return united(rows, self._fields, refuse)
 
@@ -53,8 +55,17 @@ class JsonDecoder:
 def _as_lines(values: list[Any]) -> bytes:
     with suppress(TypeError):  # a tombstone
         data = b"\n".join([*values, b""])
-        if len(data) <= LARGEST_MESSAGE and count(data, b"\n") == len(values):
+        if len(data) <= LARGEST_MESSAGE and b"\0" not in data and count(data, b"\n") == len(values):
             return data
+    return b"\n".join([*map(_as_line, values), b""])
+
+
+def _as_line(value: bytes) -> bytes:
+    if unreadable(value):
+        return b""
     # A tab is white space wherever a newline is, and as wrong inside a string.
-    lines = (b"" if unreadable(value) else value.replace(b"\n", b"\t") for value in values)
-    return b"\n".join([*lines, b""])
+    return (value[_FRAME:] if _is_framed(value) else value).replace(b"\n", b"\t")
+
+
+def _is_framed(value: bytes) -> bool:
+    return value[0] == 0 and value.startswith(b"{", _FRAME)
