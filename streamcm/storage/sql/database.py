@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from streamcm.errors import shown
+from streamcm.storage.sql import schema
 from streamcm.storage.sql.errors import StoreError
 
 T = TypeVar("T")
@@ -25,6 +26,8 @@ class Database:
     _secrets: Sequence[str] = ()
     _begin_read: Sequence[str]
     _begin_write: Sequence[str]
+    _started: sa.ColumnElement[Any] = sa.null()
+    _ids_seen: tuple[str | None, ...] = ()
 
     def read(self, work: Callable[[Connection], T]) -> T:
         """What `work` finds in one unchanging view of the store."""
@@ -38,6 +41,22 @@ class Database:
 
     def exists(self) -> bool:
         return True
+
+    def server(self, connection: Connection) -> object:
+        """Changes at a restart or a failover, after which nothing read before can be relied on.
+
+        Raises if another store has taken this one's place, as its settings may differ.
+        """
+        id = sa.select(schema.facts.c.value).where(schema.facts.c.name == "id").scalar_subquery()
+        found, started = connection.execute(sa.select(id, self._started)).one()
+        self._ids_seen = self._ids_seen or (found,)
+        if found not in self._ids_seen:
+            raise self._replaced()
+        return started
+
+    def probe(self) -> object:
+        """Raises if the store is gone. The answer changes when all of it should be read again."""
+        return self.read(self.server)
 
     def lock_store(self, connection: Connection) -> None:
         """Inside a write, wait for others that change what the partitions share."""
@@ -60,6 +79,11 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    def _replaced(self) -> StoreError:
+        return StoreError(
+            f"the store {self.name} has been deleted or replaced since it was opened: start again"
+        )
 
     def _insert(
         self, connection: Connection, opening: str, given: Columns, rows: Iterable[Row], ending: str

@@ -16,6 +16,7 @@ from streamcm.storage.sql.database import Database
 from streamcm.storage.sql.schema import ids
 
 _BUCKET_BYTES = 4  # a record's first, which the row's key holds instead
+_MOST_VARIABLES = 999  # of one statement, in SQLite before 3.32
 
 
 class IdRows:
@@ -66,8 +67,9 @@ class IdRows:
 
     def forget(self, connection: Connection, buckets: Array) -> None:
         keys = self._keys(buckets)
-        for first in range(0, len(keys), 10_000):
-            connection.execute(delete(ids).where(ids.c.bucket.in_(keys[first : first + 10_000])))
+        for first in range(0, len(keys), _MOST_VARIABLES):
+            some = keys[first : first + _MOST_VARIABLES]
+            connection.execute(delete(ids).where(ids.c.bucket.in_(some)))
 
     def _keys(self, buckets: Array) -> list[int]:
         return (buckets.astype(np.int64) | self._part << 32).tolist()  # type: ignore[no-any-return]

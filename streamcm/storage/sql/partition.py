@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,7 @@ class Progress:
     clock: Clock = field(default_factory=Clock)
     expired_to: int | None = None  # the clock's time when ids last began to be let go
     aged_to: int | None = None  # the clock's time when defaults and the horizon were last complete
+    stamp: str = ""  # new at each save, so that no two saves look alike
 
     @classmethod
     def parsed(cls, text: str) -> Progress:
@@ -46,6 +48,20 @@ class Progress:
 
     def text(self) -> str:
         return json.dumps(vars(self) | {"clock": vars(self.clock)})
+
+
+@dataclass(frozen=True)
+class Moment:
+    """Where a partition's clock stood. It is made by `Partition.moment`."""
+
+    now: int | None
+
+
+def read_up_to(caught_up: bool | Moment, now: int | None) -> int | None:
+    """The stream's time, `now` at most, as of which a source has been read to its end."""
+    if not isinstance(caught_up, Moment):
+        return now if caught_up else None
+    return None if now is None or caught_up.now is None else min(now, caught_up.now)
 
 
 class Partition:
@@ -60,6 +76,8 @@ class Partition:
         self.epoch: int = row.epoch
         self._database, self._terms, self._settings = database, terms, settings
         self._number, self._progress = row.number, Progress.parsed(row.progress)
+        self._saved_progress: str = row.progress
+        self._server = terms.server
         self._offsets, self._is_dead = dict(self._progress.offsets), False
         self._rejects: deque[tuple[Any, ...]] = deque(maxlen=MOST_REJECTS)
         self._start_afresh()
@@ -68,6 +86,10 @@ class Partition:
     def offsets(self) -> dict[str, Any]:
         """Each source's next offset, as last saved."""
         return dict(self._offsets)
+
+    def moment(self) -> Moment:
+        """Take one before asking a source for its end, and give it to `save` once that is read."""
+        return Moment(self._progress.clock.now)
 
     def add(self, batch: Any, untyped: Collection[str] = ()) -> dict[int, str]:
         """Count events, or with `id=` take predictions. `batch` is as for `Monitor.update_many`.
@@ -114,8 +136,8 @@ class Partition:
     def save(
         self,
         offsets: Mapping[str, Any] | None = None,
-        labels_caught_up: bool = True,
-        predictions_caught_up: bool = True,
+        labels_caught_up: bool | Moment = True,
+        predictions_caught_up: bool | Moment = True,
     ) -> None:
         """Write all that was added, with the offsets that follow it, in one transaction.
 
@@ -124,6 +146,8 @@ class Partition:
                                no id expires.
         predictions_caught_up: False while predictions wait to be read. Then no label expires
                                for want of its prediction.
+
+        Either may be a `moment`: all that the source held then has been read, though more waits.
 
         Raises `Fenced` if the partition was claimed again, `InputError` past `max_slices`, and
         `StoreError` if the database fails, in which case the save may or may not have happened.
@@ -139,19 +163,15 @@ class Partition:
         self.unsaved = 0  # rows added since the last save
         self._counts = self._terms.new_counts()
 
-    def _save(self, labels_caught_up: bool, predictions_caught_up: bool) -> None:
+    def _save(self, labels_caught_up: bool | Moment, predictions_caught_up: bool | Moment) -> None:
         self._progress.left_out.update(self._counts.left_out)
         self._commit([blocks.coded(self._counts, self._terms)])
 
     def _read(self, work: Callable[[Connection], Any]) -> Any:
-        """Reading needs no lock: if the epoch still holds at the write, nobody wrote between."""
+        """Reading needs no lock: if the same check holds at the write, nobody wrote between."""
 
         def checked(connection: Connection) -> Any:
-            table = schema.partitions
-            epoch = connection.scalar(select(table.c.epoch).where(table.c.number == self._number))
-            if epoch != self.epoch:
-                raise self._fenced()
-            self._terms.refresh(connection)
+            self._check_unchanged(connection)
             return work(connection)
 
         return self._database.read(checked)
@@ -162,11 +182,13 @@ class Partition:
         row = self._terms.event_row()
         rows = self._read(lambda db: blocks.changed_rows(db, self._number, changes, row))
         table, rejects = schema.partitions, schema.rejects
-        ours = update(table).where(table.c.number == self._number, table.c.epoch == self.epoch)
+        self._progress.stamp = uuid.uuid4().hex
+        progress = self._progress.text()
         with self._database.writing() as connection:
             # This comes first, so that a claim waits until the outcome of this save is known.
-            if not connection.execute(ours.values(progress=self._progress.text())).rowcount:
-                raise self._fenced()
+            self._check_unchanged(connection, lock=True)
+            ours = update(table).where(table.c.number == self._number)
+            connection.execute(ours.values(progress=progress))
             self._database.upsert(connection, schema.blocks, rows)
             if self._rejects:
                 self._database.upsert(connection, rejects, self._rejects)
@@ -175,10 +197,23 @@ class Partition:
             if more is not None:
                 more(connection)
         self._rejects.clear()
-        self._offsets = dict(self._progress.offsets)
+        self._offsets, self._saved_progress = dict(self._progress.offsets), progress
 
-    def _fenced(self) -> Fenced:
-        return Fenced(f"another worker has claimed partition {shown(self.name)}")
+    def _check_unchanged(self, connection: Connection, lock: bool = False) -> None:
+        """The store must be as this partition left it, and a failover can take it back in time."""
+        table = schema.partitions
+        query = select(table).where(table.c.name == self.name)
+        row = connection.execute(query.with_for_update() if lock else query).first()
+        if row is not None and row.epoch > self.epoch:
+            raise Fenced(f"another worker has claimed partition {shown(self.name)}")
+        self._terms.refresh(connection)
+        expected = self._number, self.name, self.epoch, self._saved_progress
+        if tuple(row or ()) != expected or self._terms.server != self._server:
+            raise StoreError(
+                f"the store {self._database.name} has restarted or failed over, and may lack the "
+                "latest saves: partitions must be claimed again, and read from their offsets",
+                transient=True,
+            )
 
     def _check_alive(self) -> None:
         if self._is_dead:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -11,14 +12,17 @@ from sqlalchemy import Connection
 
 from streamcm.errors import import_extra, shown
 from streamcm.storage.sql.database import LOCK_WAIT, Columns, Database, Row
+from streamcm.storage.sql.errors import StoreError
 
 FROZEN_AFTER = 20  # seconds of silence inside a write, after which PostgreSQL ends it
-# Classes of SQLSTATE: connection, idle timeout, rollback, resources, lock timeout, shutdown.
-_PASSING = ("08", "25P03", "40", "53", "55P03", "57")
+_READER_STAYS = 5  # seconds on one server, which may be a standby that no longer follows
+# By SQLSTATE: connection, standby, idle timeout, rollback, resources, lock timeout, shutdown.
+_PASSING = ("08", "25006", "25P03", "40", "53", "55P03", "57")
 
 
 class PostgreSQL(Database):
     _begin_read = ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",)
+    _started = sa.func.pg_postmaster_start_time()
 
     def __init__(self, url: sa.URL) -> None:
         import_extra("psycopg", "postgres")
@@ -31,12 +35,20 @@ class PostgreSQL(Database):
             f"SET LOCAL lock_timeout = '{LOCK_WAIT}s'; "
             f"SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_AFTER}s'",
         )
-        timeouts = {"connect_timeout": "10", "tcp_user_timeout": "60000"}
-        self.engine = sa.create_engine(
-            url.set(drivername="postgresql+psycopg", query={**timeouts, **url.query}),
-            pool_pre_ping=True,
-            connect_args={"prepare_threshold": None},
-        )
+        self.engine = _engine(url, {}, pool_recycle=_READER_STAYS)
+        self._primary = _engine(url, {"target_session_attrs": "read-write"})
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        if self.engine is not self._primary:  # from now on, reads must see what it wrote
+            self.engine.dispose()
+            self.engine = self._primary
+        try:
+            with super().writing() as connection:
+                yield connection
+        except StoreError:
+            self.engine.dispose()  # its server may have stopped being the primary
+            raise
 
     def lock_store(self, connection: Connection) -> None:
         connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('streamcm'))")
@@ -71,3 +83,13 @@ class PostgreSQL(Database):
         return (
             isinstance(error, self.engine.dialect.loaded_dbapi.OperationalError) and not is_refused
         )
+
+
+def _engine(url: sa.URL, options: dict[str, str], pool_recycle: int = -1) -> sa.Engine:
+    usual = {"connect_timeout": "10", "tcp_user_timeout": "60000", **options}
+    return sa.create_engine(
+        url.set(drivername="postgresql+psycopg", query={**usual, **url.query}),
+        pool_pre_ping=True,
+        pool_recycle=pool_recycle,
+        connect_args={"prepare_threshold": None},
+    )

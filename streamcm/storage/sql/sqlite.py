@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from sqlalchemy import Connection
 
 from streamcm.errors import InputError, shown
 from streamcm.storage.sql.database import LOCK_WAIT, Columns, Database, Row, T
+from streamcm.storage.sql.errors import StoreError
 from streamcm.storage.sql.locations import has_log
 
 _PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL", "SQLITE_IOERR")
@@ -27,6 +30,7 @@ class SQLite(Database):
             raise InputError("a store needs the path of a file")
         self.name, self._path, self._durable = shown(path, 300), Path(path).resolve(), durable
         self._has_written = False
+        self._file: os.stat_result | None = None  # as last seen
         self.engine = sa.create_engine("sqlite://", creator=self._writer, poolclass=sa.QueuePool)
         # Even a read-only connection would leave a log and its index beside a resting file.
         self._when_busy, self._when_resting = (
@@ -40,8 +44,13 @@ class SQLite(Database):
         return self._path.exists()
 
     def read(self, work: Callable[[Connection], T]) -> T:
-        if self._has_written:
-            return super().read(work)
+        return super().read(work) if self._has_written else self._read_afresh(work)
+
+    def probe(self) -> object:
+        self._read_afresh(self.server)  # a writer's connection would answer from its cache
+        return self._resting_state()
+
+    def _read_afresh(self, work: Callable[[Connection], T]) -> T:
         while True:
             # Without a log the file is read with no locks, so a writer's arrival voids the read.
             before = self._resting_state()
@@ -85,9 +94,26 @@ class SQLite(Database):
             "If it is suspended, resume or kill it"
         )
 
+    @contextmanager
+    def _transaction(self, engine: sa.Engine, begin: Sequence[str]) -> Iterator[Connection]:
+        """An open connection would go on writing to a file that is deleted or cut short."""
+        before, now = self._file, self._path.stat() if self.exists() else None
+        if before is not None and (now is None or not os.path.samestat(before, now)):
+            raise self._replaced()
+        if before and now and now.st_size < before.st_size and not self._is_whole():  # or VACUUM
+            raise StoreError(f"the store {self.name} is damaged: its file has been cut short")
+        self._file = now
+        with super()._transaction(engine, begin) as connection:
+            yield connection
+
+    def _is_whole(self) -> bool:
+        engine = self._when_busy if has_log(self._path) else self._when_resting
+        with super()._transaction(engine, self._begin_read) as connection:
+            return connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok"
+
     def _resting_state(self) -> tuple[int, int] | None:
         """What shows a change to a file that nobody has open, or None if somebody has."""
-        if has_log(self._path):
+        if has_log(self._path) or not self.exists():
             return None
         status = self._path.stat()
         return status.st_mtime_ns, status.st_size
