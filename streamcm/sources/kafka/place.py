@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from bisect import bisect_left
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from confluent_kafka import Message
 
 from streamcm.errors import InputError, shown
 from streamcm.sources.kafka.topics import recreated
+from streamcm.storage.sql.partition import Moment
+
+
+class Mark(NamedTuple):
+    """A high watermark, with the wall clock's time and the stream's when it was asked for."""
+
+    end: int
+    at: float
+    moment: Moment
 
 
 class Place:
@@ -27,6 +37,9 @@ class Place:
         self._checksum = saved.get(f"{topic} checksum", 0)
         self.is_verified = self._last < start
         self.error: str | None = None  # why reading could not go on
+        self.end: int | None = None  # the latest high watermark, if its leader answered
+        self._marks: list[Mark] = []
+        self._readable_end = -1
 
     def __str__(self) -> str:
         return f"partition {self.partition} of {shown(self.topic)}"
@@ -70,6 +83,36 @@ class Place:
     def reach_end(self, offset: int) -> None:
         """Transactions leave offsets that hold no message, so only the broker knows the end."""
         self.next, self.is_verified = max(self.next, offset), True
+        self._readable_end = offset
+
+    def is_held_before(self, offset: float) -> bool:
+        """Whether all that can be read is read, short of an offset that the log has reached."""
+        return self._readable_end == self.next < offset
+
+    def note_end(self, mark: Mark) -> None:
+        """Where a transaction is always open, only an earlier mark is ever reached.
+
+        So the oldest that is not is kept, beside the last that is and the newest.
+        """
+        reached = [each for each in self._marks if each.end <= self.next]
+        self._marks = [*reached[-1:], *self._marks[len(reached) :][:1], mark]
+        self.end = mark.end
+
+    @property
+    def is_held_since_last_mark(self) -> bool:
+        return any(self.is_held_before(mark.end) for mark in self._marks)
+
+    @property
+    def lag(self) -> float:
+        return math.nan if self.end is None else max(self.end - self.next, 0)
+
+    @property
+    def is_at_end(self) -> bool:
+        return self.lag == 0
+
+    @property
+    def last_reached(self) -> Mark | None:
+        return next((mark for mark in reversed(self._marks) if mark.end <= self.next), None)
 
 
 def _checksum(message: Any) -> int:

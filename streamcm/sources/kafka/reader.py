@@ -36,11 +36,6 @@ class Reader:
         del self._places[partition]
         self._client.incremental_unassign([TopicPartition(self.topic, partition)])
 
-    def known_end(self, partition: int) -> int:
-        """As of the last fetch; negative before the first."""
-        place = TopicPartition(self.topic, partition)
-        return self._client.get_watermark_offsets(place, cached=True)[1]
-
     def fetch(self) -> dict[int, Records]:
         """What has already arrived. Each place moves past what is returned for it."""
         fetched: dict[int, Records] = defaultdict(lambda: Records(self.topic, self._parts))

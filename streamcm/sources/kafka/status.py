@@ -16,12 +16,14 @@ class Status:
 
     group: str
     partitions: tuple[int, ...]
-    lag: int  # offsets not yet read in those partitions, over both topics of a join
+    lag: float  # offsets not yet read in all `assigned`, over both topics of a join; NaN if unknown
     rate: float  # messages a second, since the last status
     messages: int  # read by this worker, counting again those that it had to read again
     rejected: int
     trouble: str | None  # what it is waiting out, such as a broker that does not answer
     warnings: tuple[str, ...] = ()  # about columns that no message of this run has had
+    assigned: tuple[int, ...] = ()  # `partitions`, and those that it cannot read for now
+    caught_up_at: float | None = None  # all that `assigned` held at this Unix time is saved
 
 
 class Troubles:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from confluent_kafka import (
-    OFFSET_BEGINNING,
-    OFFSET_END,
-    Consumer,
+    IsolationLevel,
     KafkaError,
     KafkaException,
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from streamcm.errors import InputError, shown
 from streamcm.sources.kafka.client import Unavailable, log
@@ -27,6 +26,7 @@ REPARTITION = (
     "Write both topics with the id as key, one partitioner and one partition count, "
     "and start a new state on them"
 )
+_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _FEW_STRAYS = 3
 _NO_ID = "A" * 22  # from brokers that keep none
 
@@ -54,23 +54,26 @@ def check_co_partitioned(store: Store) -> None:
         )
 
 
+def check_answered(answers: Mapping[str, Iterable[int]], partitions: Collection[int]) -> None:
+    """`answers` has the partitions of each topic whose leader gave an offset."""
+    for topic, answered in answers.items():
+        if silent := sorted(set(partitions).difference(answered)):
+            numbers = ", ".join(map(str, silent))
+            raise Unavailable(f"no answer from a leader of partition {numbers} of {shown(topic)}")
+
+
 class Topics:
-    """Asks over connections of its own, where no question waits behind a fetch."""
+    """Asks over connections of its own, where no question waits behind a fetch, and in no group."""
 
     def __init__(self, settings: Mapping[str, Any], names: Sequence[str], patience: float) -> None:
         self.names, self.partitions = names, 0
-        self._brokers, self._patience, self._last_error = (
-            settings["bootstrap.servers"],
-            patience,
-            "",
-        )
-        # Unlike an admin client, a consumer never creates a topic by asking about it.
-        self._client = Consumer({**settings, "group.id": "streamcm", "error_cb": self._note})
-        self._admin = AdminClient(dict(settings))
+        self._brokers, self._patience = settings["bootstrap.servers"], patience
+        self._errors: deque[KafkaError] = deque(maxlen=100)
+        own: dict[str, Any] = {"allow.auto.create.topics": False, "error_cb": self._errors.append}
+        self._admin = AdminClient({**settings, **own})
         self._has_controller = False
 
     def close(self) -> None:
-        self._client.close()
         del self._admin
 
     def partition_count(self) -> int:
@@ -101,25 +104,31 @@ class Topics:
         self.partitions = count
 
     def starts(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
-        return self._offsets(topic, partitions, OFFSET_BEGINNING)
+        return self._offsets(topic, partitions, _EARLIEST)
 
     def ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
-        return self._offsets(topic, partitions, OFFSET_END)
+        """The high watermarks. A reader sees an earlier end while a transaction is open."""
+        return self._offsets(topic, partitions, _LATEST)
 
-    def _offsets(self, topic: str, partitions: Iterable[int], edge: int) -> dict[int, int]:
-        asked = [TopicPartition(topic, partition, edge) for partition in partitions]
+    def _offsets(self, topic: str, partitions: Iterable[int], edge: OffsetSpec) -> dict[int, int]:
+        """Partitions with no leader that answers are left out."""
+        if not (asked := {TopicPartition(topic, partition): edge for partition in partitions}):
+            return {}
         with self._asking():
-            answers = self._client.offsets_for_times(asked, self._patience) if asked else []
-            for answer in answers:
-                if answer.error or answer.offset < 0:
-                    raise KafkaException(
-                        answer.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE)
-                    )
-        return {answer.partition: answer.offset for answer in answers}
+            answers = self._admin.list_offsets(
+                asked,
+                isolation_level=IsolationLevel.READ_UNCOMMITTED,
+                request_timeout=self._patience,
+            )
+        return {
+            place.partition: answer.result().offset
+            for place, answer in answers.items()
+            if answer.exception() is None and answer.result().offset >= 0
+        }
 
     def _count(self, name: str) -> int:
         with self._asking():
-            cluster = self._client.list_topics(name, self._patience)
+            cluster = self._admin.list_topics(name, self._patience)
         self._has_controller = cluster.controller_id in cluster.brokers
         topic = cluster.topics[name]
         if topic.error is None:
@@ -142,18 +151,13 @@ class Topics:
     def _asking(self) -> Iterator[None]:
         try:
             yield
-            self._last_error = ""
         except KafkaException as error:
-            self._client.poll(0)  # hears why the connections failed
+            self._admin.poll(0)  # hears why the connections failed
+            causes = [each for each in self._errors if each.code() != KafkaError._ALL_BROKERS_DOWN]
             raise Unavailable(
                 f"no answer from the brokers at {self._brokers} "
-                f"({self._last_error or error.args[0].str()}). Check the address, and the "
+                f"({(causes or error.args)[-1].str()}). Check the address, and the "
                 "client's security settings"
             ) from None
-        finally:
-            self._client.poll(0)
-            self._admin.poll(0)
-
-    def _note(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._last_error = error.str()
+        self._admin.poll(0)
+        self._errors.clear()

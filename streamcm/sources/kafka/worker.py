@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from confluent_kafka import TopicPartition
@@ -12,10 +13,11 @@ from confluent_kafka import TopicPartition
 from streamcm.sources.kafka.client import Secrets, Unavailable, log
 from streamcm.sources.kafka.feed import Feed
 from streamcm.sources.kafka.group import Member
-from streamcm.sources.kafka.place import Place
+from streamcm.sources.kafka.place import Mark, Place
 from streamcm.sources.kafka.reader import FULL_BATCH, Reader
 from streamcm.sources.kafka.status import Status, Troubles
-from streamcm.sources.kafka.topics import Topics, check_co_partitioned
+from streamcm.sources.kafka.topics import Topics, check_answered, check_co_partitioned
+from streamcm.storage.sql.partition import Moment
 from streamcm.storage.sql.store import Fenced, Partition, Store, StoreError
 
 _RETRY_SECONDS = 1.0
@@ -42,9 +44,12 @@ class _Held:
 
     part: Partition
     places: dict[str, Place]
-    ends: dict[str, int]
     claimed_at: float
     caught_up: frozenset[str] = frozenset()  # the topics that had no backlog at its last save
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        return {name: at for p in self.places.values() for name, at in p.as_offsets().items()}
 
 
 class Worker:
@@ -60,11 +65,13 @@ class Worker:
         self._store, self._topics, self._member = store, topics, member
         self._streams, self._options = streams, options
         self._held: dict[int, _Held] = {}
+        self._assigned: set[int] = set()
         self._troubles = Troubles(secrets)
         self._retry_at = self._join_checked_at = 0.0
         self._saved_at, self._messages_at_save = time.monotonic(), 0
         everything = range(topics.partitions if options.until_end else 0)
-        self._goals = {name: topics.ends(name, everything) for name in topics.names}
+        self._goals = {name: dict.fromkeys(everything, math.inf) for name in topics.names}
+        self._learn_goals()
         self._is_at_goals = self._is_done = self._is_nearly_full = False
 
     def run(self, stop: threading.Event) -> None:
@@ -84,37 +91,46 @@ class Worker:
         is_time = time.monotonic() - self._saved_at >= self._options.save_every
         return is_time or waiting >= _MOST_UNJOINED
 
+    def _learn_goals(self) -> None:
+        for name, goals in self._goals.items():
+            goals |= self._topics.ends(name, [p for p in goals if goals[p] == math.inf])
+
     def _follow_group(self) -> None:
-        owned = self._member.partitions()
-        for partition in self._held.keys() - owned:
+        self._assigned = self._member.partitions()
+        for partition in self._held.keys() - self._assigned:
             self._save(partition)
             self._release(partition)
-        self._troubles.keep_only_partitions(owned)
+        self._troubles.keep_only_partitions(self._assigned)
         with self._troubles.noting("group", Unavailable):
             self._member.check_admitted()
-        if (wanted := sorted(owned - self._held.keys())) and time.monotonic() >= self._retry_at:
-            with self._troubles.noting("claim", Unavailable, StoreError):
+        if time.monotonic() >= self._retry_at:
+            try:
+                self._claim(sorted(self._assigned - self._held.keys()))
+                self._troubles.clear("claim")
+            except (Unavailable, StoreError) as error:
+                self._troubles.note("claim", error)
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
-                self._claim(wanted)
-                self._retry_at = 0.0
 
     def _claim(self, partitions: list[int]) -> None:
         # The offsets are read first, so that no other worker's can lie beyond the ends.
         parts = {partition: self._store.claim(str(partition)) for partition in partitions}
         starts = {name: self._topics.starts(name, partitions) for name in self._topics.names}
-        ends = {name: self._topics.ends(name, partitions) for name in self._topics.names}
+        ends = {name: self._topics.ends(name, starts[name]) for name in starts}
         for partition, part in parts.items():
-            held = _Held(part, {}, {name: ends[name][partition] for name in ends}, time.monotonic())
+            if any(partition not in answered for answered in ends.values()):
+                continue
+            held = _Held(part, {}, time.monotonic())
             for _, feed in self._streams:
                 name, start = feed.topic, starts[feed.topic][partition]
                 place = held.places[name] = Place(name, partition, part.offsets, start)
                 first = place.next
-                if gap := place.gap(start, held.ends[name], accept=self._options.accept_gaps):
+                if gap := place.gap(start, ends[name][partition], accept=self._options.accept_gaps):
                     log.warning("%s", gap)
                     part.reject(name, first, gap, None, feed.is_label, tallied=True)
             for reader, _ in self._streams:
                 reader.start(held.places[reader.topic])
             self._held[partition] = held
+        check_answered(ends, partitions)
 
     def _release(self, partition: int) -> None:
         """Whatever was not saved is read again by the next to claim it."""
@@ -122,38 +138,43 @@ class Worker:
             for reader, _ in self._streams:
                 reader.stop(partition)
 
-    def _fail(self, partition: int, cause: object) -> None:
-        self._troubles.note(partition, cause)
-        self._release(partition)
+    def _fail(self, partitions: Iterable[int], cause: object) -> None:
+        for partition in list(partitions):
+            self._troubles.note(partition, cause)
+            self._release(partition)
         self._retry_at = time.monotonic() + _RETRY_SECONDS
 
     def _read(self, reader: Reader, feed: Feed) -> int:
         fetched = reader.fetch()
-        for partition, records in fetched.items():
+        for number, (partition, records) in enumerate(fetched.items()):
             if (held := self._held.get(partition)) is None:  # let go since, with another
                 continue
             try:
                 if records:
                     feed.add(held.part, records)
             except (Unavailable, Fenced, StoreError) as error:
-                self._fail(partition, error)
+                # Each of the rest would wait as long for a registry that is silent.
+                is_shared = isinstance(error, Unavailable)
+                self._fail(list(fetched)[number:] if is_shared else [partition], error)
                 continue
             if (place := held.places[feed.topic]).error is not None:
                 self._save(partition)
-                self._fail(partition, f"{place}, offset {place.next:,}: {place.error}")
+                self._fail([partition], f"{place}, offset {place.next:,}: {place.error}")
         return sum(map(len, fetched.values()))
 
     def _checkpoint(self) -> None:
-        caught_up: dict[str, set[int]] = {}
+        for place in self._places():
+            place.end = None
         with self._troubles.noting("brokers", Unavailable, StoreError):
             self._topics.check(self._store)  # before the save: a new topic's rows must not be kept
-            if self._options.expires:
-                caught_up = {f.topic: self._catch_up(r, f) for r, f in self._streams}
-        for partition in list(self._held):
-            self._save(partition, frozenset(t for t in caught_up if partition in caught_up[t]))
+            self._learn_goals()
+            check_answered({r.topic: self._catch_up(r, f) for r, f in self._streams}, self._held)
+        self._save_all()
         for partition, held in self._held.items():
             if time.monotonic() - held.claimed_at > _RETRY_SECONDS:
                 self._troubles.clear(partition)
+        with self._troubles.noting("transactions", Unavailable):
+            self._check_goals_readable()
         with self._troubles.noting("store", StoreError):
             self._is_done = self._reached_goals() and self._all_saved_to_goals()
             self._check_join(now=self._is_done)
@@ -166,45 +187,73 @@ class Worker:
                 self._options.on_save(self._store, status)
         self._saved_at, self._messages_at_save = time.monotonic(), status.messages
 
-    def _catch_up(self, reader: Reader, feed: Feed) -> set[int]:
-        """The partitions in which all that was written until now is read, after a short try."""
-        ends = self._topics.ends(feed.topic, self._held)
-        deadline = time.monotonic() + _CATCH_UP_SECONDS
-        while True:
-            done = {p for p, held in self._held.items() if held.places[feed.topic].next >= ends[p]}
-            if len(done) == len(self._held) or time.monotonic() > deadline:
-                return done
+    def _places(self) -> list[Place]:
+        return [place for held in self._held.values() for place in held.places.values()]
+
+    def _catch_up(self, reader: Reader, feed: Feed) -> dict[int, int]:
+        """Note the topic's ends. If the store waits on them, briefly try to reach them."""
+        at, ends = time.time(), self._topics.ends(feed.topic, self._held)
+        places = []
+        for partition, end in ends.items():
+            held = self._held[partition]
+            place = held.places[feed.topic]
+            if not place.is_held_since_last_mark:
+                places.append(place)
+            place.note_end(Mark(end, at, held.part.moment()))
+        deadline = time.monotonic() + (_CATCH_UP_SECONDS if self._options.expires else 0)
+        while time.monotonic() < deadline and not all(place.is_at_end for place in places):
             if not self._read(reader, feed):
                 time.sleep(_IDLE_SECONDS)
+        return ends
 
-    def _save(self, partition: int, caught_up: frozenset[str] = frozenset()) -> None:
+    def _save_all(self) -> None:
+        """What is saved is asked of the store, where a failover may have undone an earlier save."""
+        try:
+            saved = self._store.offsets()
+        except StoreError as error:
+            self._fail(self._held, error)
+            return
+        for partition, held in list(self._held.items()):
+            places = held.places if self._options.expires else {}
+            at_ends = frozenset(name for name, place in places.items() if place.is_at_end)
+            if held.offsets != saved.get(str(partition)) or not at_ends <= held.caught_up:
+                held.caught_up = at_ends
+                self._save(partition, places)
+
+    def _save(self, partition: int, waited_on: Mapping[str, Place] | None = None) -> None:
+        """Defaults and expiry follow the places `waited_on`, and without those stand still."""
         if (held := self._held.get(partition)) is None:
             return
-        places = held.places.values()
-        offsets = {name: at for place in places for name, at in place.as_offsets().items()}
-        if offsets == held.part.offsets and caught_up <= held.caught_up:
+        if waited_on is None and held.offsets == held.part.offsets:
             return
+        caught_up = [_caught_up((waited_on or {}).get(name)) for name in self._topics.names]
         try:
             held.part.save(
-                offsets,
-                labels_caught_up=self._topics.names[-1] in caught_up,
-                predictions_caught_up=self._topics.names[0] in caught_up,
+                held.offsets, labels_caught_up=caught_up[-1], predictions_caught_up=caught_up[0]
             )
         except (Fenced, StoreError) as error:
             # Each of the others would wait as long for a database that is locked or away.
             is_shared = isinstance(error, StoreError) and error.transient
-            for each in list(self._held) if is_shared else [partition]:
-                self._fail(each, error)
+            self._fail(self._held if is_shared else [partition], error)
             return
-        held.caught_up = caught_up
+        places = held.places.values()
         self._member.publish([TopicPartition(p.topic, partition, p.next) for p in places])
+
+    def _goal(self, place: Place) -> float:
+        return self._goals[place.topic].get(place.partition, 0)
 
     def _reached_goals(self) -> bool:
         return (self._options.until_end and self._member.is_settled) and all(
-            place.is_verified and place.next >= self._goals[name].get(partition, 0)
-            for partition, held in self._held.items()
-            for name, place in held.places.items()
+            place.is_verified and place.next >= self._goal(place) for place in self._places()
         )
+
+    def _check_goals_readable(self) -> None:
+        for place in self._places():
+            if (goal := self._goal(place)) < math.inf and place.is_held_before(goal):
+                raise Unavailable(
+                    f"a transaction is open at offset {place.next:,} of {place}, which ends at "
+                    f"{goal:,}. --timeout sets how long to wait for its producer"
+                )
 
     def _all_saved_to_goals(self) -> bool:
         """Other workers' partitions count too: one of them may have died."""
@@ -230,21 +279,25 @@ class Worker:
             )
 
     def _status(self) -> Status:
-        lags = {
-            partition: sum(
-                max(reader.known_end(partition), held.ends[reader.topic], place.next) - place.next
-                for (reader, _), place in zip(self._streams, held.places.values(), strict=True)
-            )
-            for partition, held in sorted(self._held.items())
-        }
+        is_whole = self._member.is_settled and self._held.keys() == self._assigned
+        times = [mark.at for place in self._places() if (mark := place.last_reached)]
+        has_caught_up = is_whole and len(times) == len(self._places())
         messages = sum(feed.messages for _, feed in self._streams)
         return Status(
             group=self._member.group,
-            partitions=tuple(lags),
-            lag=sum(lags.values()),
+            partitions=tuple(sorted(self._held)),
+            lag=sum(place.lag for place in self._places()) if is_whole else math.nan,
             rate=(messages - self._messages_at_save) / (time.monotonic() - self._saved_at),
             messages=messages,
             rejected=sum(feed.rejected for _, feed in self._streams),
             trouble=self._troubles.oldest,
             warnings=tuple(feed.absence for _, feed in self._streams if feed.absence),
+            assigned=tuple(sorted(self._assigned)),
+            caught_up_at=min(times, default=None) if has_caught_up else None,
         )
+
+
+def _caught_up(place: Place | None) -> bool | Moment:
+    if place is None or place.last_reached is None:
+        return False
+    return place.is_at_end or place.last_reached.moment
