@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import shutil
 import sys
 import time
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamcm.cli.config import config_option, section
-from streamcm.cli.live import series_flag, stop_on_signals
+from streamcm.cli.live import answerable, series_flag, stop_on_signals
 from streamcm.cli.live_consumer import Live
 from streamcm.cli.options import (
     counting_flags,
@@ -141,7 +142,7 @@ class _StatusLine(logging.Handler):
             return
         parts = [
             f"{status.rate:,.0f} messages/s",
-            f"lag {status.lag:,}",
+            "lag unknown" if math.isnan(status.lag) else f"lag {status.lag:,}",
             counted(len(status.partitions), "partition"),
             *([f"{status.rejected:,} rejected"] if status.rejected else []),
             *([f"waiting: {status.trouble}"] if status.trouble else []),
@@ -161,8 +162,9 @@ class _StatusLine(logging.Handler):
 def _current_window(store: Store, metrics: list[str]) -> str:
     try:
         monitor = store.monitor(last=1)
+        metrics, causes = answerable(monitor, metrics)
         rows = monitor.results(metrics or None, by=[]).to_pylist()
-    except InputError as error:  # the classes so far may not suit a metric; later ones may
+    except InputError as error:
         return str(error)
     if not rows:
         return "nothing counted yet"
@@ -172,4 +174,5 @@ def _current_window(store: Store, metrics: list[str]) -> str:
     start = row.get("window_start")
     numbers = {name: value for name, value in row.items() if type(value) in (int, float)}
     values = [f"{k} {metric_text(v) if type(v) is float else f'{v:,}'}" for k, v in numbers.items()]
-    return f"{f'{start:%Y-%m-%d %H:%M:%S}' if start else 'all time'}: {', '.join(values)}"
+    period = f"{start:%Y-%m-%d %H:%M:%S}" if start else "all time"
+    return " | ".join([f"{period}: {', '.join(values)}", *causes])

@@ -5,16 +5,24 @@ from __future__ import annotations
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamcm.cli.options import option
+from streamcm.display.text import visible
+from streamcm.errors import InputError, shown
+from streamcm.integrations.server import Cached
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.single_state import single_state_results
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from prometheus_client.metrics_core import Metric
+
+    from streamcm.integrations.prometheus import Collector
+    from streamcm.monitoring.alerts.rules import Rule
 
 _REFRESH_SECONDS = 10
 
@@ -27,20 +35,90 @@ series_flag = option(
 )
 
 
-def live_page(state: Any, metrics: Sequence[str], incidents: pa.Table | None) -> str:
-    from streamcm.display.html_report import html_report
-
-    return html_report(
-        state, metrics=metrics or None, incidents=incidents, refresh=_REFRESH_SECONDS
-    )
+class Verdict(NamedTuple):
+    incidents: pa.Table | None
+    unjudged: dict[str, str]  # by a rule's title, why it cannot be judged
 
 
-def check_readable(state: Any, metrics: Sequence[str]) -> None:
-    """Raises if the page could not be made, as when a stray class leaves recall undefined."""
-    if isinstance(state, Monitor):
-        state._reading().check(metrics or None, False)
-    elif metrics:
-        single_state_results(state, metrics, per_class=False)
+def judged(monitor: Monitor, rules: Sequence[Rule], budget: float, **when: Any) -> Verdict:
+    """The incidents of those rules that can be judged, each with its usual share of `budget`."""
+    try:
+        return Verdict(monitor.alerts(rules, false_alarm_every=budget, **when), {})
+    except InputError:
+        causes = {
+            rule.title: f"the alert {shown(rule.title)} cannot be judged: {cause}"
+            for rule in rules
+            if (cause := _refusal(partial(monitor.alerts, rule, **when)))
+        }
+    if not (rest := [rule for rule in rules if rule.title not in causes]):
+        return Verdict(None, causes)
+    budget *= len(rules) / len(rest)
+    return Verdict(monitor.alerts(rest, false_alarm_every=budget, **when), causes)
+
+
+def answerable(state: Any, metrics: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The metrics that suit the classes so far, and why the others do not."""
+    ask: Callable[[Sequence[str] | None, bool], object]
+    is_monitor = isinstance(state, Monitor)
+    ask = state._reading().check if is_monitor else partial(single_state_results, state)
+    ask(None, False)  # what spoils every metric is a failure of the state
+    causes = {name: _refusal(partial(ask, [name], False)) for name in metrics}
+    return [name for name in causes if not causes[name]], list(filter(None, causes.values()))
+
+
+def _refusal(ask: Callable[[], object]) -> str | None:
+    try:
+        ask()
+    except InputError as error:
+        return str(error)
+    return None
+
+
+class Views:
+    """The page, health and alerts of a state. A question that it cannot answer spares the rest.
+
+    `probe` quickly raises if the state is gone, and its answer changes if it may be damaged.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[], Any],
+        probe: Callable[[], object],
+        metrics: Sequence[str],
+        verdict: Callable[[], Verdict],
+    ) -> None:
+        self._read, self._metrics, self._verdict = read, metrics, verdict
+        self.health = Cached(lambda: self._answerable(read())[1], 0.5, Cached(probe, 0.5))
+
+    def page(self) -> str:
+        from streamcm.display.html_report import html_report
+
+        metrics, notices = self._answerable(state := self._read())
+        return html_report(
+            state,
+            metrics=metrics or None,
+            incidents=self.incidents(),
+            notices=notices,
+            refresh=_REFRESH_SECONDS,
+        )
+
+    def incidents(self) -> pa.Table | None:
+        return self._verdict().incidents
+
+    def families(self, collector: Collector) -> Iterator[Metric]:
+        from prometheus_client.metrics_core import GaugeMetricFamily
+
+        yield from collector.collect()
+        meaning = "1 for each rule that the classes so far do not suit."
+        unjudged = GaugeMetricFamily("streamcm_alert_unjudged", meaning, labels=["alert"])
+        with suppress(InputError, OSError):  # the collector has told of those
+            for title in self._verdict().unjudged:
+                unjudged.add_metric([title], 1)
+        yield unjudged
+
+    def _answerable(self, state: Any) -> tuple[list[str], list[str]]:
+        metrics, causes = answerable(state, self._metrics)
+        return metrics, list(map(visible, [*causes, *self._verdict().unjudged.values()]))
 
 
 def exposition(collect: Callable[[], Any]) -> bytes:

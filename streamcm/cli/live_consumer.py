@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
 
 import click
 
-from streamcm.cli.live import check_readable, exposition, live_page
+from streamcm.cli.live import Verdict, Views, exposition, judged
 from streamcm.cli.output import Output
 from streamcm.counting.durations import microseconds
 from streamcm.errors import InputError
@@ -22,15 +22,15 @@ from streamcm.sources.kafka.client import log
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from streamcm.monitoring.alerts.notices import Notices
     from streamcm.sources.kafka.status import Status
     from streamcm.storage.sql.store import Store
 
 _SAVES_A_LOOK, _LONGEST_PAUSE = 5, 60.0
-_CAUGHT_UP_WITHIN = 2.0  # seconds of reading; a busy topic's lag is never quite 0
 
 
 class Live:
-    """Every worker sees the whole store. Only the holder of partition 0 speaks for it."""
+    """Every worker sees the whole store. Only the one assigned partition 0 speaks for it."""
 
     def __init__(
         self,
@@ -47,8 +47,14 @@ class Live:
         self._max_series, self._lateness = max_series, microseconds(lateness, "--lateness") / 1e6
         self._pause = min(max(0.1, _SAVES_A_LOOK * save_every), _LONGEST_PAUSE)
         self._announces = announces
-        self._latest: tuple[Store, Status, float] | None = None
-        self._incidents = Cached(self._find_incidents, self._pause)
+        self._latest: tuple[Store, Status] | None = None
+        self._noted_at = -self._pause
+        self._views = Views(
+            lambda: self._started()[0].monitor(),
+            lambda: self._started()[0]._database.probe(),
+            output.metrics,
+            Cached(self._judge, self._pause),
+        )
         self._look = Cached(self._announce, 0.0)
         self._collector: Any = None
         self._stack, self._is_over = ExitStack(), threading.Event()
@@ -61,12 +67,12 @@ class Live:
             check_max_series(self._max_series)
             server = Server(
                 self._listen,
-                page=self._page,
+                page=self._views.page,
                 metrics=lambda: exposition(self._families),
                 check=self._check,
             )
             click.echo(f"Serving on {self._stack.enter_context(server).url}", err=True)
-        if self._output.rules:
+        if self._output.rules and self._announces:
             (thread := threading.Thread(target=self._watch, daemon=True)).start()
             self._stack.callback(thread.join)
         return self
@@ -80,84 +86,95 @@ class Live:
             raise self._failure
 
     def note(self, store: Store, status: Status) -> None:
-        self._latest = store, status, time.time()
+        """On the worker's thread, which has just found in the store all that `status` tells of."""
+        from streamcm.storage.sql.announcements import note_caught_up
 
-    def _started(self) -> tuple[Store, Status, float]:
+        self._latest = store, status
+        is_due = time.monotonic() - self._noted_at >= self._pause
+        if self._output.rules and is_due and status.caught_up_at is not None:
+            self._noted_at = time.monotonic()
+            note_caught_up(store, status.partitions, status.caught_up_at)
+
+    def _started(self) -> tuple[Store, Status]:
         if self._latest is None:
             raise OSError("the consumer is starting")
         return self._latest
 
-    def _check(self) -> None:
-        store, status, _ = self._started()
-        if status.trouble:
-            raise OSError(status.trouble)
-        check_readable(store.monitor(), self._output.metrics)
-        self._incidents()
-
-    def _page(self) -> str:
-        return live_page(self._started()[0].monitor(), self._output.metrics, self._incidents())
+    def _check(self) -> list[str]:
+        if trouble := self._started()[1].trouble:
+            raise OSError(trouble)
+        return self._views.health()
 
     def _families(self) -> Iterator[Any]:
         from streamcm.integrations.prometheus import Collector, worker_families
 
-        store, status, _ = self._started()
+        store, status = self._started()
         yield from worker_families(status)
-        if 0 in status.partitions:
+        if 0 in status.assigned:
             self._collector = self._collector or Collector(
-                store, incidents=self._incidents, max_series=self._max_series
+                store, incidents=self._views.incidents, max_series=self._max_series
             )
-            yield from self._collector.collect()
+            yield from self._views.families(self._collector)
 
-    def _find_incidents(self) -> pa.Table | None:
+    def _judge(self) -> Verdict:
         """A window is over once every partition has been read to `lateness` past its end."""
         from streamcm.storage.sql.announcements import caught_up_at
 
         store, output = self._started()[0], self._output
         if not output.rules or (caught_up := caught_up_at(store)) is None:
-            return None
+            return Verdict(None, {})
         monitor = store.monitor()
         # The wall clock says nothing of a stream that runs ahead of it, such as a simulation.
         is_ahead = (latest_pane(monitor._counts) or 0) / 1e6 > time.time() + self._lateness
         now = None if is_ahead else datetime.fromtimestamp(max(caught_up - self._lateness, 0), UTC)
-        budget = output.false_alarm_every
-        return monitor.alerts(output.rules, false_alarm_every=budget, complete=False, now=now)
+        return judged(monitor, output.rules, output.false_alarm_every, complete=False, now=now)
 
     def _watch(self) -> None:
-        from streamcm.storage.sql.announcements import note_caught_up
         from streamcm.storage.sql.errors import StoreError
 
-        told = None
+        told: list[str] = []
         while not self._is_over.wait(self._pause):
-            if self._latest is None:
+            if self._latest is None or 0 not in self._latest[1].assigned:
                 continue
-            store, status, at = self._latest
             try:
-                is_caught_up = status.lag <= status.rate * _CAUGHT_UP_WITHIN
-                if status.partitions and is_caught_up and not status.trouble:
-                    note_caught_up(store, status.partitions, at)
-                if self._announces and 0 in status.partitions:
-                    self._look()
-                told = None
+                causes = self._look()
             except (InputError, StoreError) as error:  # later events or a later try may mend it
-                if str(error) != told:
-                    log.warning("alerts cannot be checked: %s", told := str(error))
+                causes = [f"alerts cannot be checked: {error}"]
             except Exception as error:  # to count on with nobody told of incidents would be worse
                 self._failure = error
                 self._stop.set()
                 return
+            for cause in causes:
+                if cause not in told:
+                    log.warning("%s", cause)
+            told = causes
 
-    def _announce(self) -> None:
+    def _announce(self) -> list[str]:
+        """Returns why some rules cannot be judged."""
         from streamcm.display.alerts import notice_lines
-        from streamcm.monitoring.alerts.notices import notices
         from streamcm.storage.sql.announcements import announced, replace_announced
 
         store = self._started()[0]
         # Read before the counts, so that no older verdict can follow another worker's newer one.
         before = announced(store)
-        if (incidents := self._find_incidents()) is None:
-            return
-        news = notices(incidents, before.incidents)
-        lines = before.unsent + notice_lines(news)
-        if lines and (saved := replace_announced(store, before, news.announced, lines)):
-            click.echo("\n".join(lines))
-            replace_announced(store, saved, saved.incidents, [])
+        incidents, unjudged = self._judge()
+        if incidents is not None:
+            news = _news(incidents, unjudged, before.incidents)
+            lines = before.unsent + notice_lines(news)
+            if lines and (saved := replace_announced(store, before, news.announced, lines)):
+                click.echo("\n".join(lines))
+                replace_announced(store, saved, saved.incidents, [])
+        return list(unjudged.values())
+
+
+def _news(incidents: pa.Table, unjudged: Collection[str], before: dict[str, Any]) -> Notices:
+    """The incidents of a rule that cannot be judged stay as they were, and are not withdrawn."""
+    from streamcm.monitoring.alerts.notices import notices
+
+    rows = incidents.select(["incident", "alert"]).to_pylist()
+    rules = {subject: entry.get("alert") for subject, entry in before.items()}
+    rules |= {row["incident"].partition("@")[0]: row["alert"] for row in rows}
+    kept = {s: entry for s, entry in before.items() if unjudged and rules[s] in (None, *unjudged)}
+    news = notices(incidents, {s: entry for s, entry in before.items() if s not in kept})
+    named = {s: entry | {"alert": rules[s]} for s, entry in news.announced.items()}
+    return news._replace(announced=kept | named)

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from streamcm.cli import checks
 from streamcm.cli.config import config_option
-from streamcm.cli.live import check_readable, exposition, live_page, series_flag, stop_on_signals
+from streamcm.cli.live import (
+    Verdict,
+    Views,
+    answerable,
+    exposition,
+    judged,
+    series_flag,
+    stop_on_signals,
+)
 from streamcm.cli.options import label_of, option, positive_flag
 from streamcm.cli.positive import load_with_positive
 from streamcm.errors import InputError
 from streamcm.integrations.server import DEFAULT_ADDRESS, Cached, Server
 from streamcm.monitoring.monitor import Monitor
 from streamcm.storage.sql.locations import is_store
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 
 @click.command("serve")
@@ -51,35 +57,49 @@ def command(
             from streamcm.storage.sql.store import Store
 
             source = stack.enter_context(Store(state, positive=positive and label_of(positive)))
-            read = source.monitor
+            read, probe = source.monitor, source._database.probe
         else:
             source = read = _SavedFile(state, positive)
+            probe = source.version
 
-        def find_incidents() -> pa.Table | None:
+        def judge() -> Verdict:
             if not rules:
-                return None
-            if not isinstance(found := read(), Monitor):
-                raise InputError(f"this is a {type(found).__name__}, and alerts need windows")
+                return Verdict(None, {})
             complete = False if is_live else None
-            return found.alerts(rules, false_alarm_every=false_alarm_every, complete=complete)
+            return judged(_windowed(read()), rules, false_alarm_every, complete=complete)
 
-        def check() -> None:
-            incidents()
-            check_readable(read(), metrics)
-
-        incidents = Cached(find_incidents, 1.0)
-        check()  # a mistyped name is told now, and not to the first viewer
-        collector = Collector(source, incidents=incidents, max_series=max_series)
+        _check_names(source if is_live else read(), metrics, rules, false_alarm_every)
+        views = Views(read, probe, metrics, Cached(judge, 1.0))
+        warnings = views.health()
+        collector = Collector(source, incidents=views.incidents, max_series=max_series)
         stop = stack.enter_context(stop_on_signals())
         server = Server(
             listen,
-            page=lambda: live_page(read(), metrics, incidents()),
-            metrics=lambda: exposition(collector.collect),
-            check=check,
+            page=views.page,
+            metrics=lambda: exposition(lambda: views.families(collector)),
+            check=views.health,
         )
         click.echo(f"Serving on {stack.enter_context(server).url}", err=True)
+        for warning in warnings:
+            click.echo(f"Warning: {warning}", err=True)
         while not stop.wait(0.5):  # an endless wait is deaf to Ctrl-C on Windows
             pass
+
+
+def _check_names(state: Any, metrics: Sequence[str], rules: list[Any], budget: float) -> None:
+    """What fails with no events at all is a mistake, to tell now and not to the first viewer."""
+    if hasattr(state, "settings"):
+        state = Monitor(**state.settings.as_keywords())
+    if rules:
+        _windowed(state).alerts(rules, false_alarm_every=budget)
+    if causes := answerable(state, metrics)[1]:
+        raise InputError(causes[0])
+
+
+def _windowed(state: Any) -> Monitor:
+    if not isinstance(state, Monitor):
+        raise InputError(f"this is a {type(state).__name__}, and alerts need windows")
+    return state
 
 
 class _SavedFile:
@@ -89,9 +109,12 @@ class _SavedFile:
         self._path, self._positive, self._lock = path, positive, threading.Lock()
         self._version: tuple[int, ...] = ()
 
+    def version(self) -> tuple[int, ...]:
+        status = os.stat(self._path)
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
     def __call__(self) -> Any:
         with self._lock:
-            status = os.stat(self._path)
-            if (version := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._version:
+            if (version := self.version()) != self._version:
                 self._state, self._version = load_with_positive(self._path, self._positive), version
             return self._state

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ipaddress
+import math
 import re
 import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, Generic, Self, TypeVar
@@ -19,37 +20,51 @@ T = TypeVar("T")
 
 DEFAULT_ADDRESS = "127.0.0.1:9723"
 _REST_FOR_WORK = 30  # so that each cached thing takes about 3% of the time at most
+_LONGEST_FAILURE = 5.0  # seconds for which one is repeated, however long it took to come
 _MOST_CONNECTIONS = 64
 _ADDRESS = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:\[\]]*))(?::(?P<port>[0-9]{1,5}))?")
 _TEXT = "text/plain; charset=utf-8"
 
 
 class Cached(Generic[T]):
-    """An answer, or a failure, that is made anew only after a rest that grows with its cost."""
+    """An answer, or a failure, that is made anew only after a rest that grows with its cost.
 
-    def __init__(self, make: Callable[[], T], shortest_rest: float) -> None:
-        self._make, self._shortest_rest, self._lock = make, shortest_rest, threading.Lock()
+    `version` is quick, and is asked first. If it has changed, the rest is over.
+    """
+
+    def __init__(
+        self, make: Callable[[], T], shortest_rest: float, version: Callable[[], object] = tuple
+    ) -> None:
+        self._make, self._shortest_rest, self._version = make, shortest_rest, version
         self._due = self._last_cost = 0.0
+        self._lock = threading.Lock()
+        self._made_of: object = None
         self._answer: T | Exception
 
     def __call__(self) -> T:
+        version = self._version()
         with self._lock:
-            if (started := time.monotonic()) >= self._due:
+            if (started := time.monotonic()) >= self._due or version != self._made_of:
+                longest_rest = math.inf
                 try:
                     self._answer = self._make()
                 except (InputError, OSError) as error:
-                    self._answer = error
+                    self._answer, longest_rest = error, _LONGEST_FAILURE
                 cost = time.monotonic() - started
                 # One slow turn, as when something is first imported, says little of the next.
-                rest = max(self._shortest_rest, _REST_FOR_WORK * min(cost, self._last_cost))
-                self._due, self._last_cost = started + cost + rest, cost
+                rest = min(_REST_FOR_WORK * min(cost, self._last_cost), longest_rest)
+                self._due = started + cost + max(self._shortest_rest, rest)
+                self._last_cost, self._made_of = cost, version
             if isinstance(self._answer, Exception):
                 raise self._answer.with_traceback(None)
             return self._answer
 
 
 class Server(ThreadingTCPServer):
-    """Serves in the background, inside `with`. What a function raises becomes a 503."""
+    """Serves in the background, inside `with`. What a function raises becomes a 503.
+
+    `check` is called at each request, and gives the causes of what is amiss in a healthy server.
+    """
 
     daemon_threads, block_on_close = True, False
     allow_reuse_address = sys.platform != "win32"
@@ -61,16 +76,15 @@ class Server(ThreadingTCPServer):
         *,
         page: Callable[[], str],
         metrics: Callable[[], bytes],
-        check: Callable[[], object],
+        check: Callable[[], Iterable[str]],
     ) -> None:
         def health() -> bytes:
-            check()
-            return b"ok\n"
+            return _encoded("".join(f"{line}\n" for line in ("ok", *check())))
 
-        self.routes = {
+        self.routes: dict[str, tuple[str, Callable[[], bytes]]] = {
             "/": ("text/html; charset=utf-8", Cached(lambda: _encoded(page()), 2.0)),
             "/metrics": ("text/plain; version=0.0.4; charset=utf-8", Cached(metrics, 0.5)),
-            "/health": (_TEXT, Cached(health, 0.5)),
+            "/health": (_TEXT, health),
         }
         self.host, port = _host_and_port(address)
         self.address_family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
@@ -145,6 +159,8 @@ class _Handler(BaseHTTPRequestHandler):
             return 200, route[0], route[1]()
         except (InputError, OSError) as error:
             return 503, _TEXT, _encoded(f"{error}\n")
+        except Exception as error:  # damage shows as almost any error
+            return 503, _TEXT, _encoded(f"the state cannot be read: {shown(error, 400)}\n")
 
 
 def _encoded(text: str) -> bytes:

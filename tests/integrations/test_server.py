@@ -1,5 +1,5 @@
-import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -51,16 +51,20 @@ def test_a_port_in_use_is_named():
 
 
 def test_a_failure_is_a_503_that_passes():
-    failures = [InputError("damaged")]
+    failures = [IndexError("past the end"), InputError("damaged")]
 
     def check():
         if failures:
             raise failures.pop()
+        return ["one thing is amiss"]
 
     with serving(check=check) as server:
         assert fetch(server.url + "/health") == (503, "damaged\n")
-        time.sleep(0.6)
-        assert fetch(server.url + "/health")[0] == 200
+        assert fetch(server.url + "/health") == (
+            503,
+            "the state cannot be read: IndexError('past the end')\n",
+        )
+        assert fetch(server.url + "/health") == (200, "ok\none thing is amiss\n")
 
 
 def test_many_viewers_share_one_page():
@@ -82,3 +86,20 @@ def test_however_often_it_is_asked_for_a_slow_answer_takes_little_of_the_time(mo
         cached()
         clock.now += 0.1
     assert 0.02 < clock.working / clock.now < 0.04
+
+
+def test_a_failure_that_was_slow_to_come_is_soon_tried_again(monkeypatch):
+    clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(module, "time", clock)
+
+    def connect():
+        if clock.now < 60:
+            clock.now += 10
+            raise OSError("timed out")
+
+    cached = Cached(connect, 0.5)
+    while clock.now < 75:
+        with suppress(OSError):
+            cached()
+        clock.now += 1
+    assert cached() is None
