@@ -97,6 +97,10 @@ class MockBroker(Broker):
         errors = (ctypes.c_int * times)(*[error] * times)
         self.control("push_request_errors_array", request, ctypes.c_size_t(times), errors)
 
+    def set_leader(self, topic, partition, broker):
+        """-1 for none."""
+        self.control("partition_set_leader", topic.encode(), partition, broker)
+
     def close(self):
         self.control("cluster_destroy")
         self._call("destroy", self._client)
@@ -119,6 +123,15 @@ class MockBroker(Broker):
 @pytest.fixture(scope="module")
 def mock_broker():
     mock = MockBroker()
+    yield mock
+    mock.close()
+
+
+@pytest.fixture(scope="module")
+def leaderless_broker():
+    """The mock crashes on a partition with no leader, in the versions of Fetch that name one."""
+    mock, fetch = MockBroker(), 1
+    mock.control("set_apiversion", fetch, 0, 11)
     yield mock
     mock.close()
 

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import signal
 import time
 
 import pytest
@@ -73,14 +74,13 @@ def test_labels_wait_for_predictions_that_are_in_an_open_transaction(second_brok
     predictions, labels = broker.topic(), broker.topic()
     broker.send(predictions, flagged([0]))
     broker.send(labels, confirmed(10))
+    backfill(broker, predictions, state, truth_topic=labels, **AGEING)
+    broker.send(predictions, flagged(range(1, 10)))
+    producer = left_open(broker, predictions, flagged([10]))
     with running(broker, predictions, state, truth_topic=labels, **AGEING) as seen:
-        until_saved(seen, 200)
-        earlier = left_open(broker, predictions, flagged(range(1, 10)))
-        later = left_open(broker, predictions, flagged([10]))
-        earlier.commit_transaction(20)
-        until_saved(seen, 1100)
-        later.commit_transaction(20)
-        until_saved(seen, 1200)
+        until_saved(seen, 900)
+        producer.commit_transaction(20)
+        until_saved(seen, 1000)
     assert Store(state).label_status().tally["counted"] == 100
 
 
@@ -130,10 +130,6 @@ def test_an_open_transaction_is_not_taken_for_silence(second_broker, start, tmp_
     assert worker.lines() == []
 
 
-def set_leader(broker, topic, partition, leader):
-    broker.control("partition_set_leader", topic.encode(), partition, leader)
-
-
 def filled(broker, rows):
     topic = broker.topic(3)
     for partition in range(3):
@@ -141,23 +137,25 @@ def filled(broker, rows):
     return topic
 
 
-def test_a_partition_with_no_leader_holds_up_no_other(mock_broker, state):
-    broker, rows = mock_broker, events(300)
-    set_leader(broker, topic := filled(broker, rows), 1, -1)
+def test_a_partition_with_no_leader_holds_up_no_other(leaderless_broker, state):
+    broker, rows = leaderless_broker, events(300)
+    broker.set_leader(topic := filled(broker, rows), 1, -1)
     with running(broker, topic, state) as seen:
         wait_until(lambda: seen[-1].messages == 200)
         assert "leader of partition 1 of" in seen[-1].trouble
         assert math.isnan(seen[-1].lag)
-        set_leader(broker, topic, 1, 1)
+        broker.set_leader(topic, 1, 1)
         wait_until(lambda: seen[-1].lag == 0 and not seen[-1].trouble)
     assert matrix_of(Store(state)) == matrix(rows)
 
 
-def test_where_a_leader_goes_the_other_partitions_still_get_their_defaults(mock_broker, state):
-    broker = mock_broker
+def test_where_a_leader_goes_the_other_partitions_still_get_their_defaults(
+    leaderless_broker, state
+):
+    broker = leaderless_broker
     predictions, labels = broker.topic(2), broker.topic(2)
     with running(broker, predictions, state, truth_topic=labels, **AGEING) as seen:
-        set_leader(broker, labels, 1, -1)
+        broker.set_leader(labels, 1, -1)
         wait_until(lambda: seen[-1].trouble)
         broker.send(predictions, flagged(range(10, 20)), partition=1)
         broker.send(predictions, flagged(range(10)), partition=0)
@@ -168,16 +166,20 @@ def test_where_a_leader_goes_the_other_partitions_still_get_their_defaults(mock_
     assert 500 < monitor.join_tally["defaulted"] < 1000
 
 
-def test_a_backfill_saves_the_other_partitions_and_names_the_leaderless(mock_broker, state):
-    set_leader(mock_broker, topic := filled(mock_broker, events(300)), 2, -1)
+def test_a_backfill_saves_the_other_partitions_and_names_the_leaderless(leaderless_broker, state):
+    broker = leaderless_broker
+    broker.set_leader(topic := filled(broker, events(300)), 2, -1)
     with pytest.raises(InputError, match=r"gave up .* leader of partition 2 of"):
-        backfill(mock_broker, topic, state, timeout=3, save_every=0.1)
+        backfill(broker, topic, state, timeout=3, save_every=0.1)
     assert Store(state).monitor().tally["counted"] == 200
 
 
-def test_the_counts_are_exported_while_partition_0_has_no_leader(mock_broker, start, tmp_path):
-    set_leader(mock_broker, topic := filled(mock_broker, hours([3, 2, 1], 0)), 0, -1)
-    worker = start(*consumer(mock_broker, topic, tmp_path, ""))
+def test_the_counts_are_exported_while_partition_0_has_no_leader(
+    leaderless_broker, start, tmp_path
+):
+    broker = leaderless_broker
+    broker.set_leader(topic := filled(broker, hours([3, 2, 1], 0)), 0, -1)
+    worker = start(*consumer(broker, topic, tmp_path, ""))
     wait_until(lambda: worker.sum("events_total") == 400, 60)
     assert math.isnan(worker.sum("consumer_lag_messages"))
     worker.stop()
@@ -189,3 +191,20 @@ def test_no_group_but_the_states_own_is_asked_about(broker, state, caplog):
     caplog.set_level("INFO", "streamcm.kafka")
     store = backfill(broker, broker.topic(), state, group=None, client={"debug": "cgrp"})
     assert set(re.findall('Group "([^"]+)"', caplog.text)) == {store.shared("group")}
+
+
+def test_a_topic_recreated_between_two_fetches_is_seen_without_topic_ids(
+    second_broker, start, tmp_path
+):
+    broker, topic = second_broker, second_broker.topic()
+    broker.send(topic, hours([3], 0))
+    worker = start(*consumer(broker, topic, tmp_path, ""))
+    wait_until(lambda: worker.sum("events_total") == 200, 60)
+    worker.process.send_signal(signal.SIGSTOP)
+    time.sleep(0.3)  # so that its last fetch is answered from the old topic
+    broker.delete(topic)
+    broker.send(broker.topic(name=topic), hours([2, 1], 0))
+    worker.process.send_signal(signal.SIGCONT)
+    assert worker.process.wait(20) == 2
+    assert "re-created" in worker.said()
+    assert Store(tmp_path / "s.db").monitor().tally["received"] == 200

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import compress, count, groupby
 from typing import Any
 
@@ -17,6 +18,8 @@ FULL_BATCH, _FULL_BYTES = 1 << 18, 32 << 20
 # The client's message objects are let go before they leave the cache or wake the garbage
 # collector. Taking a whole batch of them at once is four times slower.
 _AT_ONCE = 512
+_SPARING = {"max.partition.fetch.bytes": 1, "queued.min.messages": 1}
+_LONGEST_REREAD = 5.0  # seconds
 
 
 class Reader:
@@ -25,7 +28,8 @@ class Reader:
         self._places: dict[int | None, Place] = {}
         # This client joins no group, and must not pass for the member that does.
         own = {name: value for name, value in settings.items() if name != "group.instance.id"}
-        self._client = Consumer(own)
+        self._client, self._settings = Consumer(own), own
+        self._second: Reader | None = None
 
     def start(self, place: Place) -> None:
         self._places[place.partition] = place
@@ -53,7 +57,21 @@ class Reader:
             number, size = number + len(events), size + sum(map(len, events))
         return fetched
 
+    def reread(self, places: Sequence[Place]) -> None:
+        """Show these places their last messages again, without moving the partitions being read."""
+        second = self._second = self._second or Reader(self._settings | _SPARING, self.topic, ())
+        deadline = time.monotonic() + _LONGEST_REREAD
+        for place in places:
+            second.start(place)
+        while not all(p.is_verified or p.error for p in places) and time.monotonic() < deadline:
+            time.sleep(0.002)
+            second.fetch()
+        for place in places:
+            second.stop(place.partition)
+
     def close(self) -> None:
+        if self._second is not None:
+            self._second.close()
         self._client.close()
 
 

@@ -72,6 +72,7 @@ class Topics:
         own: dict[str, Any] = {"allow.auto.create.topics": False, "error_cb": self._errors.append}
         self._admin = AdminClient({**settings, **own})
         self._has_controller = False
+        self.ids: dict[str, str] = {}  # as of the last check, from brokers that keep them
 
     def close(self) -> None:
         del self._admin
@@ -87,7 +88,8 @@ class Topics:
 
     def check(self, store: Store) -> None:
         count = self.partition_count()
-        for name, now in self._ids().items():
+        self.ids = self._ids()
+        for name, now in self.ids.items():
             if (before := store.shared(f"topic id {name}", now)) != now:
                 raise recreated(name, f"its id was {before} and is {now}")
         known = self.partitions or max(store.shared("partitions", count), len(store.offsets()))

@@ -169,6 +169,9 @@ class Worker:
             self._topics.check(self._store)  # before the save: a new topic's rows must not be kept
             self._learn_goals()
             check_answered({r.topic: self._catch_up(r, f) for r, f in self._streams}, self._held)
+        for reader, _ in self._streams:
+            if reader.topic not in self._topics.ids:
+                self._check_last_saved(reader)
         self._save_all()
         for partition, held in self._held.items():
             if time.monotonic() - held.claimed_at > _RETRY_SECONDS:
@@ -205,6 +208,17 @@ class Worker:
             if not self._read(reader, feed):
                 time.sleep(_IDLE_SECONDS)
         return ends
+
+    def _check_last_saved(self, reader: Reader) -> None:
+        """With no id, only its messages show that a topic was re-created between two fetches."""
+        saved = [Place(reader.topic, p, held.part.offsets, 0) for p, held in self._held.items()]
+        if moved := [
+            place
+            for place in saved
+            if not place.is_verified
+            and place.next < self._held[place.partition].places[reader.topic].next
+        ]:
+            reader.reread(moved)
 
     def _save_all(self) -> None:
         """What is saved is asked of the store, where a failover may have undone an earlier save."""

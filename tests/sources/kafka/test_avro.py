@@ -40,7 +40,8 @@ def backfill(broker, topic, state, url, **keywords):
         "time": "ts",
         "window": "1h",
     }
-    avro = {"format": "avro", "registry": {"url": url}, "client": broker.quick, "until_end": True}
+    registry = {"url": url, "timeout": 20}
+    avro = {"format": "avro", "registry": registry, "client": broker.quick, "until_end": True}
     return consume(broker.address, topic, state, **columns, **avro, **keywords)
 
 
