@@ -10,7 +10,7 @@ from tests.brokers import wait_until
 
 COLUMNS = {"true": "label", "pred": "guess"}
 JOIN = {**COLUMNS, "id": "id"}
-HOUR = 1_800_000_000 // 3600 * 3600
+HOUR = 1_700_000_000 // 3600 * 3600
 
 
 def events(count, seed=0):

@@ -136,11 +136,17 @@ def consume(
             raise InputError(secrets.hidden(error)) from None
         raise
     for feed in feeds:
-        if until_end and feed.complaint:  # defaults count predictions, but never labels
-            tally = store.label_status().tally if feed.is_label else store.monitor().tally
-            if not tally["counted"]:
-                raise InputError(feed.complaint)
+        if until_end and feed.complaint and not _has_counted(store, feed.is_label):
+            raise InputError(feed.complaint)
     return store
+
+
+def _has_counted(store: Store, labels: bool) -> bool:
+    """Defaults count predictions with no label read, and misses count with no prediction read."""
+    if labels:
+        return bool(store.label_status().tally["counted"])
+    rows = store.monitor().results(window=None, by=[]).to_pylist()
+    return any(row["n"] > row.get("unanswered", 0) for row in rows)
 
 
 def _check(names: list[str], join: Mapping[str, Any], save_every: float, timeout: float) -> None:

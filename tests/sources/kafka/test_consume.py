@@ -115,7 +115,7 @@ def test_a_first_message_of_other_types_fixes_none(broker, state):
 
 @pytest.mark.parametrize(
     ("values", "cause"),
-    [([b"\0\0\0\0\1\2a"] * 5, "--input-format avro"), ([{"label": 1}] * 5, "'guess' is empty")],
+    [([b"\0\0\0\0\1\2a"] * 5, "--input-format avro"), ([b"label=1"] * 5, "broken JSON")],
 )
 def test_a_stream_in_which_nothing_parses_says_so(broker, state, caplog, values, cause):
     topic = broker.topic()
@@ -136,7 +136,7 @@ def test_a_mistyped_truth_column_is_told_at_once(broker, state, caplog):
 def test_a_stray_message_does_not_hide_a_mistyped_column(broker, state):
     topic = broker.topic(1)
     broker.send(topic, [{"label": [1], "guess": 1}, *events(3)])
-    with pytest.raises(InputError, match=r"could be counted \(no message .* has had 'gues'"):
+    with pytest.raises(InputError, match=r"could be counted\W+no message .* has had 'gues'"):
         backfill(broker, topic, state, pred="gues")
 
 
