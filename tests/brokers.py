@@ -9,6 +9,7 @@ Tests import this module before pytest loads its fixtures, hence PYTEST_DONT_REW
 import ctypes
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -96,6 +97,10 @@ class MockBroker(Broker):
         errors = (ctypes.c_int * times)(*[error] * times)
         self.control("push_request_errors_array", request, ctypes.c_size_t(times), errors)
 
+    def set_leader(self, topic, partition, broker):
+        """-1 for none."""
+        self.control("partition_set_leader", topic.encode(), partition, broker)
+
     def close(self):
         self.control("cluster_destroy")
         self._call("destroy", self._client)
@@ -123,6 +128,15 @@ def mock_broker():
 
 
 @pytest.fixture(scope="module")
+def leaderless_broker():
+    """The mock crashes on a partition with no leader, in the versions of Fetch that name one."""
+    mock, fetch = MockBroker(), 1
+    mock.control("set_apiversion", fetch, 0, 11)
+    yield mock
+    mock.close()
+
+
+@pytest.fixture(scope="module")
 def broker(request):
     return Broker(_OUTSIDE) if _OUTSIDE else request.getfixturevalue("mock_broker")
 
@@ -139,9 +153,10 @@ def second_broker(tmp_path_factory):
     command = [Path(sys.executable).with_name("noida-db"), "start", "--only", "kafka"]
     command += ["--host", "127.0.0.1", "--kafka-port", str(port)]
     command += ["--data-dir", tmp_path_factory.mktemp("noida")]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    # The command is only a launcher, so its child is stopped with it.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as server:
         try:
             assert any(str(port) in line for line in server.stdout), "noida-db did not start"
             yield Broker(f"127.0.0.1:{port}")
         finally:
-            server.kill()
+            os.killpg(server.pid, signal.SIGKILL)

@@ -91,7 +91,11 @@ def consume(
     counting["bad_rows"] = "skip"
     fields = _fields(Settings.checked(**counting), join)
     client = with_environment(client, "STREAMCM_KAFKA_")
-    registry = with_environment(registry, "STREAMCM_REGISTRY_")
+    patience = min(timeout, _LONGEST_QUESTION)
+    # The worker tries again itself, and between tries it can be stopped.
+    registry = {"timeout": patience, "max.retries": 0} | with_environment(
+        registry, "STREAMCM_REGISTRY_"
+    )
     secrets, stop = Secrets(client, registry), stop or threading.Event()
     settings = consumer_settings(brokers, client) | {"logger": secrets}
     try:
@@ -100,7 +104,7 @@ def consume(
                 Feed(name, each, _decoder(format, registry), is_label=name != topic)
                 for name, each in zip(names, fields, strict=True)
             ]
-            topics = Topics(settings, names, min(timeout, _LONGEST_QUESTION))
+            topics = Topics(settings, names, patience)
             stack.callback(topics.close)
 
             def open_state() -> tuple[Store, str]:
@@ -132,11 +136,17 @@ def consume(
             raise InputError(secrets.hidden(error)) from None
         raise
     for feed in feeds:
-        if until_end and feed.complaint:  # defaults count predictions, but never labels
-            tally = store.label_status().tally if feed.is_label else store.monitor().tally
-            if not tally["counted"]:
-                raise InputError(feed.complaint)
+        if until_end and feed.complaint and not _has_counted(store, feed.is_label):
+            raise InputError(feed.complaint)
     return store
+
+
+def _has_counted(store: Store, labels: bool) -> bool:
+    """Defaults count predictions with no label read, and misses count with no prediction read."""
+    if labels:
+        return bool(store.label_status().tally["counted"])
+    rows = store.monitor().results(window=None, by=[]).to_pylist()
+    return any(row["n"] > row.get("unanswered", 0) for row in rows)
 
 
 def _check(names: list[str], join: Mapping[str, Any], save_every: float, timeout: float) -> None:
