@@ -99,7 +99,7 @@ class Collector:
         self._lock, self._totals = threading.Lock(), RunningTotals()
         self._monitor: Monitor | None = None
         self._budget: Budget | None = None
-        self._counters: dict[tuple[str, Labels], tuple[float, float]] = {}
+        self._counters: dict[tuple[str, Labels], tuple[float, float, object]] = {}
 
     def describe(self) -> list[Metric]:
         """Lets a registry refuse a second collector with this prefix, without a read."""
@@ -151,10 +151,12 @@ class Collector:
 
     def _never_lower(self, name: str, series: Series) -> Series:
         """Rounding, or "NA" turning out to be a class, must not look like a restart from 0."""
+        server = self._store_totals and self._store_totals.server
         for labels, value in series:
-            last, exported = self._counters.get((name, labels), (0.0, 0.0))
-            exported += max(value - last, 0)
-            self._counters[name, labels] = value, exported
+            last, exported, seen_on = self._counters.get((name, labels), (0.0, 0.0, server))
+            if value >= last or seen_on == server:  # what a failover lost is about to come again
+                exported += max(value - last, 0)
+                self._counters[name, labels] = value, exported, server
             yield labels, exported
 
     def _firing(self, incidents: pa.Table, columns: tuple[str, ...]) -> Series:

@@ -100,15 +100,21 @@ class StoreTotals:
     """Slices and classes keep the store's order, which is the same for every reader."""
 
     def __init__(self, store: Store) -> None:
+        self._store = store
+        self._start_on(None)
+
+    def _start_on(self, server: object) -> None:
         from streamcm.storage.sql.terms import NO_LIMIT
 
-        self._store, self._totals = store, RunningTotals()
-        self._counts = MonitorCounts(replace(store.settings, max_slices=NO_LIMIT))
+        self.server, self._totals = server, RunningTotals()
+        self._counts = MonitorCounts(replace(self._store.settings, max_slices=NO_LIMIT))
         self._codes = [np.empty(0, np.int32)] * 3
         self._arrivals: list[Any] = []
 
     def summed(self) -> tuple[Recent, Entries]:
         def in_one_view(connection: Connection) -> tuple[RunningTotals, tuple[Recent, Entries]]:
+            if (server := self._store._database.server(connection)) != self.server:
+                self._start_on(server)  # a failover may have lost some of what was summed
             totals = copy.deepcopy(self._totals)  # the database may void this read and repeat it
             return totals, totals.summed(lambda start: self._recent(connection, start))
 

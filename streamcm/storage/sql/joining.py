@@ -26,7 +26,7 @@ from streamcm.monitoring.tables import batch_columns
 from streamcm.storage.sql import blocks
 from streamcm.storage.sql.database import Database
 from streamcm.storage.sql.id_rows import IdRows
-from streamcm.storage.sql.partition import Partition
+from streamcm.storage.sql.partition import Moment, Partition, read_up_to
 from streamcm.storage.sql.terms import Terms
 
 IDS_AT_ONCE = 1 << 16
@@ -62,7 +62,7 @@ class JoiningPartition(Partition):
         check_default(self._counts, self._join.default_label)  # it decides text or numbers
         self._intake = Intake(self._counts, self._join)
 
-    def _save(self, labels_caught_up: bool, predictions_caught_up: bool) -> None:
+    def _save(self, labels_caught_up: bool | Moment, predictions_caught_up: bool | Moment) -> None:
         progress, patience = self._progress, self._join.patience
         arrived, rules = self._arrivals()
         progress.left_out.update(self._intake.left_out)
@@ -78,8 +78,10 @@ class JoiningPartition(Partition):
         if patience:
             progress.clock.follow(np.concatenate([np.empty(0, np.int64), *change.times]), patience)
         self._apply(change)
-        if labels_caught_up and progress.clock.now is not None:
-            self._age(rules, progress.clock.now, predictions_caught_up)
+        if (now := read_up_to(labels_caught_up, progress.clock.now)) is not None:
+            # Labels that expire now came a horizon ago, so it is enough to have caught up since.
+            then = read_up_to(predictions_caught_up, now)
+            self._age(rules, now, then is not None and then > now - (self._join.horizon or 0))
 
     def _arrivals(self) -> tuple[Array, Rules]:
         """What was added, under the store's codes, and the rules by which to join it."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import uuid
 from dataclasses import replace
 from typing import Any, Self
 
@@ -259,6 +260,7 @@ def _create(
 ) -> tuple[Settings, JoinSettings | None]:
     schema.metadata.create_all(connection)
     joining = {name: to_json(v) for name, v in (join.as_keywords() if join else {}).items()}
+    _set_fact(connection, "id", uuid.uuid4().hex)
     _set_fact(connection, "version", schema.VERSION)
     _set_fact(connection, "settings", {"monitor": settings_to_json(settings), "join": joining})
     return settings, join

@@ -31,6 +31,10 @@ class Terms:
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database, self._settings, self._lock = database, settings, threading.RLock()
+        self.server: object = None  # that the terms were read from
+        self._forget()
+
+    def _forget(self) -> None:
         self._axes = {axis: Vocabulary() for axis in (SLICE, ROW, COLUMN)}
         # The first value of each type, which is enough to refuse text among numbers.
         self._examples: dict[int, dict[Any, Any]] = {axis: {} for axis in self._axes}
@@ -45,6 +49,10 @@ class Terms:
     def refresh(self, connection: Connection) -> None:
         table = schema.terms
         with self._lock:
+            # A failover can lose the newest terms, and others then take their codes.
+            if (server := self._database.server(connection)) != self.server:
+                self.server = server
+                self._forget()
             newer = select(table.c.axis, table.c.value).where(table.c.number >= self._count())
             for axis, text in connection.execute(newer.order_by(table.c.number)).all():
                 value = from_json(json.loads(text))
@@ -67,6 +75,8 @@ class Terms:
                 self.refresh(connection)
                 self._insert(connection, wanted)
             self._database.read(self.refresh)
+            if any(self._unknown(wanted)):
+                raise StoreError("a failover has lost what was just saved", transient=True)
         return [
             np.array([known.codes[value] for value in values], np.int32)
             for known, values in zip(self._axes.values(), wanted, strict=True)
