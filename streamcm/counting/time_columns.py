@@ -15,6 +15,7 @@ from streamcm.counting.durations import DAY
 from streamcm.counting.time_fields import BLANK, LEFT, ZONELESS
 from streamcm.counting.time_text import (
     AMBIGUOUS_FROM,
+    EPOCH_SIZES,
     NANOSECONDS,
     TimeSettingError,
     date_or_seconds,
@@ -23,6 +24,8 @@ from streamcm.counting.time_text import (
 from streamcm.counting.time_zones import EARLIEST, LATEST, Micros, to_utc
 from streamcm.counting.timestamps import Mask, TimeReader, Times
 from streamcm.errors import InputError
+
+_Scaler = Callable[[NDArray[Any], str, int], tuple[Micros, Mask | None]]
 
 _TICK_NANOSECONDS = {**NANOSECONDS, "D": DAY * 1000}
 _NUMPY_TICKS = {(unit, 1) for unit in NANOSECONDS}
@@ -115,7 +118,7 @@ def _read_list(reader: TimeReader, values: Sequence[Any]) -> Times:
         except TimeSettingError:
             if reader.time_format or not isinstance(value, int | float | np.number):
                 raise
-            dates.append(value)  # Like YYYYMMDD, which counts only if all the others are too.
+            dates.append(value)  # Like YYYYMMDD, which counts only if most others are too.
             instant = reader.epoch(int(value))
         except InputError as error:
             bad[row], cause = True, cause or str(error)
@@ -125,7 +128,7 @@ def _read_list(reader: TimeReader, values: Sequence[Any]) -> Times:
         else:
             micros[row] = instant
     absent = np.count_nonzero(missing)
-    if dates and len(dates) + absent == size:
+    if 2 * len(dates) > size - absent:
         raise date_or_seconds(dates[0])
     return Times(
         np.array(micros, np.int64), missing if absent else None, bad if cause else None, cause
@@ -171,20 +174,37 @@ def _read_numbers(reader: TimeReader, numbers: NDArray[Any], missing: Mask | Non
     low, high = reader.plain_integers
     if kind == "i" and high and missing is None and _within(numbers, low + 1, high - 1):
         return Times(numbers * reader.scale)
-    limit = 2**64 if reader.time_format else AMBIGUOUS_FROM
+    scaled = _scaled_floats if is_float else _scaled
     if is_float:
         missing = _either(missing, np.isnan(numbers))
-        micros, bad = _scaled_floats(numbers, reader.unit, limit)
+    if reader.time_format:
+        micros, bad = scaled(numbers, reader.unit, 2**64)
     else:
-        micros, bad = _scaled(numbers, reader.unit, limit)
-    if reader.time_format is None:
-        first = numbers[0 if missing is None else missing.argmin()].item()
-        if looks_like_date(first):
-            present = numbers if missing is None else numbers[~missing]
-            in_span = _outside(present, 19_000_101, 20_991_231) is None
-            if in_span and all(map(looks_like_date, np.unique(present).tolist())):
-                raise date_or_seconds(first)
+        micros, bad = _scaled_by_size(numbers, scaled)
+        _check_not_dates(numbers if missing is None else numbers[~missing])
     return _explained(micros, missing, bad, lambda row: reader.epoch(numbers[row].item()))
+
+
+def _scaled_by_size(numbers: NDArray[Any], scaled: _Scaler) -> tuple[Micros, Mask | None]:
+    for unit, (low, high) in EPOCH_SIZES.items():
+        if low <= numbers[0] < high and low <= numbers.min() and numbers.max() < high:
+            return scaled(numbers, unit, high)
+    micros, bad = scaled(numbers, "s", AMBIGUOUS_FROM)
+    if bad is not None:
+        for unit, (low, high) in EPOCH_SIZES.items():
+            if (fits := (numbers >= low) & (numbers < high)).any():
+                micros[fits], bad[fits] = scaled(numbers[fits], unit, high)[0], False
+    return micros, bad
+
+
+def _check_not_dates(numbers: NDArray[Any]) -> None:
+    """Refuse numbers that mostly read as YYYYMMDD. A stray 0 does not make them seconds."""
+    near = numbers[(numbers >= 19_000_101) & (numbers <= 20_991_231)]
+    if 2 * len(near) > len(numbers):
+        values, counts = np.unique(near, return_counts=True)
+        are_dates = list(map(looks_like_date, values.tolist()))
+        if 2 * counts[are_dates].sum() > len(numbers):
+            raise date_or_seconds(values[are_dates][0])
 
 
 def _scaled_floats(numbers: NDArray[Any], unit: str, limit: int) -> tuple[Micros, Mask | None]:

@@ -6,55 +6,43 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.counting.durations import DAY, SECOND
+from streamcm.counting.durations import SECOND
 from streamcm.counting.time_text import TimeSettingError, read_number
 from streamcm.counting.timestamps import Times
 from streamcm.metrics.margins import Array
 
 _FIRST, _LAST = 20_000 * SECOND, 60_000 * SECOND  # as days, the years 1954 to 2064
+_SAMPLE = 256
 MAY_BE_DAYS, LOOK_LIKE_DAYS = "may_be_days", "look_like_days"
 
 
-def day_number_signs(column: Any, times: Times, pane: int) -> list[str]:
-    """What speaks for days in a batch that was read without a `time_format`."""
-    micros, first = times.micros, 0
+def day_number_signs(column: Any, times: Times, pane: int = 0) -> list[str]:
+    """What speaks for dates in a batch that was read without a `time_format`."""
+    rows: Array = np.arange(0, len(times.micros), 1 + len(times.micros) // _SAMPLE)
     if unusable := [flags for flags in (times.missing, times.bad) if flags is not None]:
-        usable = ~np.logical_or.reduce(unusable)
-        micros, first = micros[usable], int(usable.argmax())
-    # The first row is the usual way out, without a pass.
-    if not len(micros) or not (_FIRST <= micros[0] <= _LAST or _are_compact(micros[:1])):
+        rows = np.flatnonzero(~np.logical_or.reduce(unusable))
+        rows = rows[:: 1 + len(rows) // _SAMPLE]
+    dates = rows[_read_as_dates(times.micros[rows])]
+    # Nine in ten will do, so that a stray 0 does not turn the dates into seconds.
+    if len(dates) <= 0.9 * len(rows) or read_number(str(column[int(dates[0])]).strip()) is None:
         return []
-    if read_number(str(column[first]).strip()) is None:
-        return []
-    if _are_compact(micros):
-        return [MAY_BE_DAYS, LOOK_LIKE_DAYS]
-    if micros.min() < _FIRST or micros.max() > _LAST:
-        return []
-    # As seconds they would all share one daily window; and times of day give days a fraction.
-    return (
-        [MAY_BE_DAYS, LOOK_LIKE_DAYS] if pane >= DAY or (micros % SECOND).any() else [MAY_BE_DAYS]
-    )
+    return [MAY_BE_DAYS, LOOK_LIKE_DAYS]
 
 
-def _are_compact(micros: Array) -> bool:
-    """Whether all read as YYYYMM, or all as YYYYMMDDHH, in this century."""
-    first = int(micros[0]) // SECOND
-    if not (200_001 <= first <= 209_912 or 2_000_010_100 <= first <= 2_099_123_123):
-        return False
+def _read_as_dates(micros: Array) -> Array:
+    """Which read as day numbers, or as YYYYMM or YYYYMMDDHH in this century."""
     numbers, fractions = np.divmod(micros, SECOND)
-    months, rest = np.divmod(numbers, 10_000) if first > 209_912 else (numbers, 100)
-    fields = (
-        (months // 100, 2000, 2099),
-        (months % 100, 1, 12),
-        (rest // 100, 1, 31),
-        (rest % 100, 0, 23),
-    )
-    return not fractions.any() and all(np.all((low <= f) & (f <= high)) for f, low, high in fields)
+    hours = np.where(numbers < 10**6, numbers * 10_000 + 100, numbers)
+    month, day = hours // 10_000 % 100, hours // 100 % 100
+    is_compact = (fractions == 0) & (hours // 10**8 == 20) & (hours % 100 < 24)
+    is_compact &= (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
+    is_date: Array = is_compact | ((micros >= _FIRST) & (micros <= _LAST))
+    return is_date
 
 
 def days_or_seconds(place: str) -> TimeSettingError:
     return TimeSettingError(
-        f"{place}: all the times read as dates too: a spreadsheet's day numbers of 20,000 to "
-        "60,000, YYYYMM or YYYYMMDDHH. Save them as dates, give a pattern such as "
-        'time_format="%Y%m%d%H" (--time-format), or time_format="s" for seconds since 1970'
+        f"{place}: the times read as dates too: a spreadsheet's day numbers of 20,000 to "
+        "60,000, YYYYMM or YYYYMMDDHH. Save day numbers as dates; else give time_format "
+        '(--time-format) as "%Y%m", "%Y%m%d%H", or "s" for seconds since 1970'
     )

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 
 READ, ZONELESS, BLANK, LEFT = range(4)
-NO = -(2**62)  # In place of a number that could not be read.
+# In place of seconds that could not be read. As microseconds, a few of them still fit in 64 bits.
+NO = -(2**40)
 SPACE, _PLUS, COMMA, DASH, DOT, SLASH, COLON, _C, T, _U, _Z = b" +,-./:CTUZ"
 _MONTH_STARTS = np.arange("0000-01", "9999-02", dtype="M8[M]").astype("M8[D]").astype(np.int32)
 
@@ -54,7 +55,7 @@ def midnight_of(year: int, month: int, day: int) -> Any:
     if not (1 < year < 9999 and 1 <= month <= 12):
         return NO
     place = np.uint64(year * 12 + month - 1)
-    days = _MONTH_STARTS[place] + day - 1
+    days = np.int64(_MONTH_STARTS[place]) + day - 1
     return days * 86_400 if day >= 1 and days < _MONTH_STARTS[place + np.uint64(1)] else NO
 
 

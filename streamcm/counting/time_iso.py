@@ -33,7 +33,7 @@ from streamcm.counting.time_fields import (
     two_digits,
     utc_offset,
 )
-from streamcm.counting.time_text import AMBIGUOUS_FROM
+from streamcm.counting.time_text import AMBIGUOUS_FROM, EPOCH_SIZES
 from streamcm.counting.time_zones import Micros
 
 _DATE_SHAPE, _DATE_MARKS, _CLOCK_SHAPE, _CLOCK_MARKS, _SIXES, _TOP_HALVES = np.frombuffer(
@@ -45,6 +45,7 @@ _DATE_SHAPE, _DATE_MARKS, _CLOCK_SHAPE, _CLOCK_MARKS, _SIXES, _TOP_HALVES = np.f
     + b"\xf0" * 8,
     "<i8",
 ).tolist()
+_MILLIS, _MICROS, _NANOS = EPOCH_SIZES.values()
 
 
 def _epoch(data: Bytes, at: int, end: int, nanoseconds: int, has_unit: bool) -> tuple[int, int]:
@@ -54,6 +55,13 @@ def _epoch(data: Bytes, at: int, end: int, nanoseconds: int, has_unit: bool) -> 
         part, stop = fraction(data, stop + 1, end)
     if stop < end or not 0 < end - at < 100 or min(whole, part) < 0 or (size == 8 and not has_unit):
         return 0, LEFT
+    if whole >= AMBIGUOUS_FROM and not has_unit:
+        if _MILLIS[0] <= whole < _MILLIS[1]:
+            nanoseconds = 10**6
+        elif _MICROS[0] <= whole < _MICROS[1]:
+            nanoseconds = 10**3
+        elif whole >= _NANOS[0]:  # 63 bits end before its upper bound
+            nanoseconds = 1
     if nanoseconds == 1:
         return whole // 1000, READ
     scale = nanoseconds // 1000

@@ -15,6 +15,9 @@ MONTHS = (
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 AMBIGUOUS_FROM = 10**11  # As seconds this is the year 5138; as milliseconds, 1973.
+# The larger numbers that have one reading, up to the year 2286. The gaps hold 202401021030 and
+# its longer kin, the year 9999 in the next coarser unit, and the ticks of Windows and .NET.
+EPOCH_SIZES = {"ms": (3 * 10**11, 10**13), "us": (3 * 10**14, 10**16), "ns": (7 * 10**17, 10**19)}
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"})
 
 _MONTH_NUMBERS = {
@@ -64,6 +67,7 @@ _UNORDERED_DATE = re.compile(
 )
 # A comma is a decimal comma only where it cannot be separating thousands.
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+|\d{4,},\d+|\d+,(\d\d?|\d{4,}))([eE][+-]?\d{1,3})?")
+_COMPACT_PATTERNS = {12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%f"}
 _BEYOND_MICROSECONDS = re.compile(r"(?<=[.,]\d{6})\d+")
 
 
@@ -74,6 +78,21 @@ class TimeSettingError(InputError):
 def read_number(text: str) -> Decimal | None:
     """The number that the text spells, if it does."""
     return Decimal(text.replace(",", ".")) if len(text) < 100 and _NUMBER.fullmatch(text) else None
+
+
+def unit_of(number: float | Decimal) -> str:
+    """The unit that an epoch number's size shows."""
+    if -AMBIGUOUS_FROM < number < AMBIGUOUS_FROM:
+        return "s"
+    for unit, (low, high) in EPOCH_SIZES.items():
+        if low <= number < high:
+            return unit
+    pattern = _COMPACT_PATTERNS.get(len(digits := str(int(number))))
+    if pattern and looks_like_date(int(digits[:8])):
+        advice = f'if it is a date and a time, give time_format="{pattern}"'
+    else:
+        advice = 'if it counts from 1970, give its unit as time_format="s", "ms", "us" or "ns"'
+    raise InputError(f"the size of {number} does not show what it is: {advice} (--time-format)")
 
 
 def looks_like_date(number: float | Decimal) -> bool:

@@ -21,7 +21,7 @@ from streamcm.counting.time_pieces import (
     THOUSANDTHS,
     Pieces,
 )
-from streamcm.counting.time_text import AMBIGUOUS_FROM, NANOSECONDS, TimeSettingError
+from streamcm.counting.time_text import AMBIGUOUS_FROM, EPOCH_SIZES, NANOSECONDS, TimeSettingError
 from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, Micros, change_near, zone_name
 from streamcm.errors import InputError, shown
 
@@ -30,6 +30,7 @@ __all__ = ["EARLIEST", "LATEST", "Mask", "TimeReader", "TimeSettingError", "Time
 Mask = NDArray[np.bool_]
 
 _NAIVE_EPOCH = datetime(1970, 1, 1)
+_FEWEST_MILLIS, _MOST_MILLIS = EPOCH_SIZES["ms"]
 _from_iso = datetime.fromisoformat
 
 
@@ -78,6 +79,8 @@ class TimeReader:
             low, high = self.plain_integers
             if low < value < high:
                 return value * self.scale  # type: ignore[no-any-return]
+            if _FEWEST_MILLIS <= value < _MOST_MILLIS and self.time_format is None:
+                return value * 1000  # type: ignore[no-any-return]
             return self._number(value)
         if kind is datetime:
             moment = value
@@ -129,30 +132,23 @@ class TimeReader:
         return read(self, column, check_range)
 
     def epoch(self, number: float | Decimal) -> int | None:
-        """A count of `unit` since the epoch, floored to microseconds."""
+        """A count since the epoch, of `time_format`'s unit or else its size's, in microseconds."""
         if number != number:
             return None
         if not -(10**30) < number < 10**30:
             return in_range(LATEST + 1, number)
-        if self.time_format is None and not -AMBIGUOUS_FROM < number < AMBIGUOUS_FROM:
-            size = abs(float(number))
-            likely = "ms" if size < 1e14 else "us" if size < 1e17 else "ns"
-            raise InputError(
-                f"{_quoted(number)} is too large to be taken for seconds since 1970: give its unit "
-                f'("s", "ms", "us" or "ns"), probably time_format="{likely}" (--time-format), '
-                "or a pattern such as %Y%m%d%H%M"
-            )
+        nanoseconds = NANOSECONDS[self.unit if self.time_format else time_text.unit_of(number)]
         if not isinstance(number, float):
             top, bottom = number.as_integer_ratio()
-            return in_range(top * NANOSECONDS[self.unit] // (bottom * 1000), number)
-        if not self.scale:
+            return in_range(top * nanoseconds // (bottom * 1000), number)
+        if not (scale := nanoseconds // 1000):
             return in_range(floor(number) // 1000, number)
         whole = floor(number)
-        part = (number - whole) * self.scale
+        part = (number - whole) * scale
         nearest = round(part)
-        micros = whole * self.scale + nearest
+        micros = whole * scale + nearest
         # The float 0.3 lies just under 0.3, yet means it: round up only in such a case.
-        return in_range(micros - (nearest > part and float(micros) / self.scale > number), number)
+        return in_range(micros - (nearest > part and float(micros) / scale > number), number)
 
     def ticks(self, count: int, unit: str, is_utc: bool) -> int:
         """A typed timestamp or date, stored as a count of `unit` since the epoch."""

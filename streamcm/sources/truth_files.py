@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from streamcm.counting.time_days import LOOK_LIKE_DAYS, day_number_signs, days_or_seconds
+from streamcm.counting.time_days import day_number_signs, days_or_seconds
 from streamcm.errors import InputError, shown
 from streamcm.monitoring.join_screening import Absent
 from streamcm.monitoring.monitor import Monitor
@@ -84,8 +84,7 @@ def _check_not_day_numbers(store: Store, batch: Batch) -> None:
         times = settings.time_reader.many(batch.columns[name], check_range=False)
     except InputError:  # the join says which row is at fault
         return
-    pane = settings.window.nominal_pane if settings.window else join.patience or 0
-    if LOOK_LIKE_DAYS in day_number_signs(batch.columns[name], times, pane):
+    if day_number_signs(batch.columns[name], times):
         raise days_or_seconds(place_of(name))
 
 

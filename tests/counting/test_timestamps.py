@@ -104,6 +104,10 @@ SPELLINGS = {
     "1622559845.25": "2021-06-01T15:04:05.25",
     "1622559845,25": "2021-06-01T15:04:05.25",
     "1.622559845E+09": "2021-06-01T15:04:05",
+    "1622559845250": "2021-06-01T15:04:05.25",
+    "1622559845250.5": "2021-06-01T15:04:05.2505",
+    "1622559845000007": "2021-06-01T15:04:05.000007",
+    "1622559845000007999": "2021-06-01T15:04:05.000007",
     "-0.0000001": "1969-12-31T23:59:59.999999",
     "0001-01-01T00:00:00Z": "0001-01-01",
 }
@@ -125,12 +129,12 @@ def test_every_unambiguous_spelling_is_read_in_one_mixed_column(kind):
         "2021-06-01T10:00:001Z",
     ],
 )
-def test_a_bad_row_is_marked_and_spares_its_neighbours(text):
+def test_a_bad_row_is_marked_and_spares_its_neighbours(text, kernels):
     assert read(TimeReader(), ["10", text, None, "20"]) == [10**7, "bad", None, 2 * 10**7]
 
 
 @pytest.mark.parametrize("settings", [(None, None), ("Europe/Berlin", "ms"), (None, "ns")], ids=str)
-def test_columns_agree_with_single_values_on_damaged_text(settings):
+def test_columns_agree_with_single_values_on_damaged_text(settings, kernels):
     reader = TimeReader(*settings)
     texts = [*SPELLINGS, "1622559845123456789", "2024-10-27 02:30:00"]
     results = read(reader, [t for t in mutations(texts, 20_000) if needs_no_setting(reader, t)])
@@ -181,10 +185,10 @@ def test_long_columns_in_each_usual_spelling_match_strptime():
     "pattern",
     [
         *("%d/%m/%Y %H:%M:%S.%f%z", "%m/%d/%y %I:%M %p", "%Y%m%d%H%M%S", "%a %b %d %Y"),
-        *("%d %B %Y", "%Y-%j", "%Y年%m月%d日"),
+        *("%d %B %Y", "%Y-%m", "%Y-%j", "%Y年%m月%d日"),
     ],
 )
-def test_a_pattern_reads_what_strptime_reads(pattern):
+def test_a_pattern_reads_what_strptime_reads(pattern, kernels):
     zone = timezone(timedelta(hours=5, minutes=45))
     texts = [moment.replace(tzinfo=zone).strftime(pattern) for moment in random_moments(500)]
     results = read(TimeReader(None, pattern), [*texts, *mutations(texts, 2000)])
@@ -214,7 +218,7 @@ def test_numbers_are_seconds_until_their_unit_is_in_doubt():
     assert read(TimeReader(), [10, 9e9, 0.3, -1.14, 1e11, float("nan"), float("inf")]) == [
         *(10**7, 9 * 10**15, 300_000, -1_140_000, "bad", None, "bad")
     ]
-    assert 'time_format="ms"' in TimeReader().many(pa.array([1622559845000])).cause
+    assert "time_format" in TimeReader().many(pa.array([10**11])).cause
     for column in [20210601, 5], pa.array([20210601, 5]):
         assert rows_of(TimeReader().many(column)) == [20210601 * 10**6, 5 * 10**6]
     assert read(TimeReader(), [Decimal("1.25"), None]) == [1_250_000, None]

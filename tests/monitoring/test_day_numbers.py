@@ -21,11 +21,12 @@ def written(path, times):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
 @pytest.mark.parametrize(
-    ("times", "window"), [([45306, 45307], "1d"), ([None, 45306, 45306.5], "1h")]
+    ("times", "window"),
+    [([45306, 45307], "1d"), ([45306, 45307], "1h"), ([None, 45306, 45306.5], "1h")],
 )
 def test_day_numbers_are_refused_until_called_seconds(tmp_path, name, times, window):
     path = written(tmp_path / name, times)
-    with pytest.raises(InputError, match=r"column 'ts'.*day numbers.*time_format=\"s\""):
+    with pytest.raises(InputError, match=r"column 'ts'.*day numbers.*time_format.*\"s\""):
         evaluate(path, window=window, **COLUMNS)
     assert evaluate(path, window=window, time_format="s", **COLUMNS).snapshot().n == 2
 
@@ -35,6 +36,13 @@ def test_day_numbers_are_refused_until_called_seconds(tmp_path, name, times, win
 )
 def test_other_times_are_read(tmp_path, times):
     assert evaluate(written(tmp_path / "a.csv", times), window="1d", **COLUMNS).snapshot().n > 1
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+@pytest.mark.parametrize("date", [45306, 202401, 2024010210, 20240102])
+def test_one_stray_number_does_not_turn_dates_into_seconds(tmp_path, name, date):
+    with pytest.raises(InputError, match="time_format"):
+        evaluate(written(tmp_path / name, [1, *[date] * 30]), window="1d", **COLUMNS)
 
 
 def test_all_the_files_are_judged_together(tmp_path):
