@@ -62,7 +62,10 @@ def _read(
         buffer_size=1 << 20,
         pre_buffer=False,
         page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",  # nanoseconds wrap outside the years 1677 to 2262
     )
+    # INT96, which Spark, Hive and Impala write, holds instants but has no way to say so.
+    instants = {column.path for column in footer.schema if column.physical_type == "INT96"}
     counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     unread = rows = sum(counts[groups.start : groups.stop])
     time, stand_ins = stand_in_times(footer, groups, paths, request.counted_by)
@@ -81,6 +84,8 @@ def _read(
         for name, column in batch.columns.items():
             if column.type in (pa.string(), pa.large_string(), pa.string_view()):
                 batch.columns[name] = column.dictionary_encode()
+            elif ".".join(paths[name]) in instants:
+                batch.columns[name] = column.cast(pa.timestamp("us", "UTC"))
         unread -= batch.rows
         yield batch
     if unread or sum(counts) != metadata.num_rows:
