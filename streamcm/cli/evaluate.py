@@ -12,12 +12,19 @@ import click
 
 from streamcm.cli.config import config_option
 from streamcm.cli.notes import check_positive_occurs
-from streamcm.cli.options import counting_flags, join_flags, option, take_join, take_settings
+from streamcm.cli.options import (
+    counting_flags,
+    join_flags,
+    option,
+    reading_flags,
+    take_join,
+    take_reading,
+    take_settings,
+)
 from streamcm.cli.output import Output, check_folder, check_not_an_input, output_flags
 from streamcm.errors import InputError, import_extra, shown
 from streamcm.monitoring.monitor import Monitor
 from streamcm.sources.evaluate import evaluate
-from streamcm.sources.files import FORMATS
 from streamcm.sources.pieces import Progress
 
 
@@ -28,22 +35,21 @@ from streamcm.sources.pieces import Progress
 @join_flags
 @output_flags
 @option("--save", metavar="FILE", help="Save the counts, for merge and report.")
-@click.option("--input-format", type=click.Choice(FORMATS), help="If the name does not say.")
+@reading_flags
 @option("--scheduler", metavar="ADDRESS", help="Count on this Dask cluster.")
 @config_option
 def command(
     files: tuple[str, ...],
     truth: tuple[str, ...],
     save: str | None,
-    input_format: str | None,
     scheduler: str | None,
     **given: Any,
 ) -> None:
     """Count the predictions in files, globs or folders, or from standard input.
 
-    CSV, JSON Lines, Parquet and Arrow files are read, compressed or not.
+    CSV, JSON, Parquet, Arrow, Excel and NumPy files are read, compressed or not, and Delta tables.
     """
-    settings, join = take_settings(given), take_join(given)
+    settings, join, reading = take_settings(given), take_join(given), take_reading(given)
     if join and not truth:
         raise InputError(f"--{next(iter(join)).replace('_', '-')} belongs to --truth FILE")
     output = Output(**given)
@@ -59,8 +65,8 @@ def command(
             files or "-",
             truth=truth or None,
             executor=executor,
-            format=input_format,
             progress=progress,
+            **reading,
             **settings,
             **join,
         )

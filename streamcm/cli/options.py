@@ -12,6 +12,7 @@ from streamcm.counting.labels import Spelling
 from streamcm.errors import InputError, shown
 from streamcm.monitoring.settings import MAX_SLICES
 from streamcm.monitoring.windows import Sliding, Tumbling, Window
+from streamcm.sources.streams import FORMATS
 
 Decorator = Callable[[Any], Any]
 
@@ -75,6 +76,17 @@ counting_flags = flags(
     option("--max-slices", metavar="N", type=int, default=MAX_SLICES, help="The slice limit."),
 )
 
+reading_flags = flags(
+    click.option("--input-format", type=click.Choice(FORMATS), help="If the name does not say."),
+    option("--encoding", metavar="NAME", help="Of text that is not Unicode or Windows-1252."),
+    click.option(
+        "--multiline/--no-multiline",
+        default=None,
+        help="Whether a quote in a CSV file joins lines that look like rows.",
+    ),
+    switch("--row-names", help="CSV rows begin with a name that has no heading, as from R."),
+)
+
 join_flags = flags(
     option("--id", metavar="COL", help="What a label and its prediction share."),
     option("--truth-time", metavar="COL", help="Of two labels, the later by this column wins."),
@@ -118,6 +130,12 @@ def take_row_settings(given: dict[str, Any]) -> dict[str, Any]:
         "ignore": [label_of(value) for value in given.pop("ignore")],
         "bad_rows": "skip" if given.pop("skip_bad_rows") else "raise",
     }
+
+
+def take_reading(given: dict[str, Any]) -> dict[str, Any]:
+    """The same for `reading_flags`, as keywords of `evaluate`."""
+    reading = {name: given.pop(name) for name in ("encoding", "multiline", "row_names")}
+    return reading | {"format": given.pop("input_format")}
 
 
 def take_join(given: dict[str, Any]) -> dict[str, Any]:

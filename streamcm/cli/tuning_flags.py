@@ -9,10 +9,16 @@ from typing import Any
 
 import click
 
-from streamcm.cli.options import flags, option, row_flags, take_row_settings
+from streamcm.cli.options import (
+    flags,
+    option,
+    reading_flags,
+    row_flags,
+    take_reading,
+    take_row_settings,
+)
 from streamcm.counting.labels import Spelling
 from streamcm.errors import InputError, shown
-from streamcm.sources.files import FORMATS
 
 COST = "TRUE,PREDICTED=COST"
 
@@ -20,13 +26,13 @@ file_flags = flags(
     option("--true", metavar="COL", help="The true class. Without it, the files are saved states."),
     click.option("--scale", type=click.Choice(["probability", "logit"]), help="Of the scores."),
     row_flags,
-    click.option("--input-format", type=click.Choice(FORMATS), help="If the name does not say."),
+    reading_flags,
 )
 level_flag = option("--interval", metavar="LEVEL", type=float, default=0.95, help="0.95 if unset.")
 
 _OF_FILES = (
     *("pred", "score", "threshold", "scale", "weight", "positive", "labels", "ignore"),
-    *("skip_bad_rows", "input_format"),
+    *("skip_bad_rows", "input_format", "encoding", "multiline", "row_names"),
 )
 
 
@@ -40,7 +46,7 @@ def file_settings(files: tuple[str, ...], given: dict[str, Any]) -> dict[str, An
                 raise InputError(f"--{name.replace('_', '-')} is for predictions, with --true COL")
         return None
     own = {"true": given["true"], "scale": given["scale"] or "probability"}
-    return own | take_row_settings(given.copy()) | {"format": given["input_format"]}
+    return own | take_row_settings(given.copy()) | take_reading(given.copy())
 
 
 def costs_from(texts: Iterable[str]) -> dict[tuple[Spelling, Spelling], float]:

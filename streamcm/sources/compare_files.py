@@ -11,7 +11,7 @@ from streamcm.metrics.intervals import normal_quantile
 from streamcm.monitoring.comparison import check_names, paired_ranking
 from streamcm.monitoring.comparison_counts import PairedCounts
 from streamcm.sources.evaluate import _count_batch
-from streamcm.sources.files import plan
+from streamcm.sources.files import Dialect, plan
 from streamcm.sources.locations import Source
 
 
@@ -22,6 +22,9 @@ def compare_files(
     *,
     level: float = 0.95,
     format: str | None = None,
+    encoding: str | None = None,
+    multiline: bool | None = None,
+    row_names: bool = False,
     **settings: Any,
 ) -> pa.Table:
     """As `compare`, where `models`, true= and weight= name columns. One batch is held at a time."""
@@ -33,7 +36,7 @@ def compare_files(
         sources,
         [name for own in each for name in own.columns],
         numbers=[name for own in each for name in own.number_columns],
-        format=format,
+        dialect=Dialect(format, encoding, multiline, row_names),
         skip_malformed=each[0].bad_rows == "skip",
     )
     for piece in pieces:

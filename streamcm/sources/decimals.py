@@ -34,8 +34,6 @@ def with_decimal_points(
     if "," not in marks and not _has(column, ","):
         return column
     decimal = _decimal(column, ",")
-    if "," not in marks or _has(column, "."):
-        marks |= decimal_marks(column)
     if separator == b";" and not marks:
         marks = frozenset(",")
     doubts = [] if decimal.true_count == len(column) else [_spelled(column, _GROUPED)]

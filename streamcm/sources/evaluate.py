@@ -16,7 +16,7 @@ from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.settings import Settings
 from streamcm.sources.files import Piece, plan
 from streamcm.sources.locations import Source
-from streamcm.sources.pieces import Batch, Progress, reporter
+from streamcm.sources.pieces import Batch, Dialect, Progress, reporter
 
 _LARGEST_TASK = 256 << 20  # bytes
 
@@ -27,6 +27,9 @@ def evaluate(
     truth: Source | Iterable[Source] | None = None,
     executor: Any = None,
     format: str | None = None,
+    encoding: str | None = None,
+    multiline: bool | None = None,
+    row_names: bool = False,
     filesystem: Any = None,
     progress: Progress | None = None,
     **settings: Any,
@@ -35,16 +38,20 @@ def evaluate(
 
     truth:      files of labels, joined by the column `id=`; see `Store` for the other keywords.
     executor:   a `concurrent.futures.Executor` or a Dask client; by default, a thread a core.
-    format:     "csv", "jsonl", "parquet" or "arrow", where the name and first bytes do not say.
+    format:     "csv", "jsonl", "json", "parquet", "arrow", "xlsx" or "npy", if it does not show.
+    encoding:   of text files that are not UTF-8, UTF-16, UTF-32 or Windows-1252.
+    multiline:  whether a quote in a CSV file joins lines that look like rows of their own.
+    row_names:  whether CSV rows with one field more than their header begin with a name.
     filesystem: a pyarrow filesystem in which to look for the paths.
     progress:   called with the bytes just read, and the bytes in all if that is known.
     """
+    dialect = Dialect(format, encoding, multiline, row_names)
     if truth is not None:
         if executor is not None:
             raise InputError("truth= joins on this machine's disk, so it takes no executor=")
         from streamcm.sources.truth_files import evaluate_joined
 
-        reading: Any = {"format": format, "filesystem": filesystem, "progress": progress}
+        reading: Any = {"dialect": dialect, "filesystem": filesystem, "progress": progress}
         return evaluate_joined(sources, truth, **reading, **settings)
     if settings.get("id") is not None:
         raise InputError("id= joins predictions with labels, so it needs truth= (--truth)")
@@ -53,7 +60,7 @@ def evaluate(
         sources,
         checked.columns,
         numbers=checked.number_columns,
-        format=format,
+        dialect=dialect,
         skip_malformed=checked.bad_rows == "skip",
         filesystem=filesystem,
         counted_by=checked,

@@ -1,28 +1,36 @@
-"""JSON Lines, in batches whose columns each have one type."""
+"""JSON Lines and arrays of objects, in batches whose columns each have one type."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
-from streamcm.errors import InputError
+from streamcm.counting.arrow import nulls_of
 from streamcm.metrics.margins import Array
 from streamcm.sources import lines
+from streamcm.sources.encodings import NAME_THE_ENCODING, NOT_UTF8, decoded
+from streamcm.sources.json_arrays import array_blocks, is_array
 from streamcm.sources.json_keys import Keys
-from streamcm.sources.json_parser import JsonParser
-from streamcm.sources.json_values import BLANK, NOT_UTF8
+from streamcm.sources.json_parser import JsonParser, Part, Refused
+from streamcm.sources.json_values import BLANK
 from streamcm.sources.lines import Block
 from streamcm.sources.locations import File
 from streamcm.sources.pieces import Batch, Piece, Request, even_ranges, reading
 from streamcm.sources.streams import Stream, open_stream
 
 _FEW_BYTES = 1 << 15
+_TEXT = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 
-def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piece]:
+def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piece] | None:
     assert file.size is not None
+    if is_array(stream) or _ends_lines_with_returns(stream):
+        return None
     return [
         Piece(file, request, stop - start, partial(_read_range, start, stop))
         for start, stop in even_ranges(0, file.size, parts)
@@ -31,26 +39,42 @@ def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piec
 
 def read_stream(file: File, request: Request, stream: Stream) -> Iterator[Batch]:
     keys = Keys(file, request.columns)
-    yield from _batches(lines.stream_blocks(file, stream, b"\n"), keys, request, use_threads=True)
+    yield from _batches(_blocks(file, stream), keys, request, use_threads=True)
     if file.is_pipe and keys.missing:
         raise keys.error(keys.missing[0])
 
 
-def check_names(files: Sequence[File], names: Sequence[str]) -> None:
+def check_names(files: Sequence[File], request: Request) -> None:
     """Refuse a name that no row of any file has. This reads only until all have been seen."""
+    names: Sequence[str] = request.columns
     searches = []
     for file in files:
         keys = Keys(file, names)
         searches.append(keys)
-        with reading(file), open_stream(file) as stream:
-            keys.learn(_whole_lines(stream.peek(_FEW_BYTES)))
-            for block in lines.stream_blocks(file, stream, b"\n") if keys.missing else ():
+        with reading(file), open_stream(file, request.dialect) as stream:
+            if not is_array(stream):
+                keys.learn(_whole_lines(stream.peek(_FEW_BYTES)))
+            for block in _blocks(file, stream) if keys.missing else ():
                 keys.learn(block.data)
                 if not keys.missing:
                     break
         if not (names := keys.missing):
             return
     raise searches[0].error(names[0])
+
+
+def _blocks(file: File, stream: Stream) -> Iterator[Block]:
+    if is_array(stream):
+        return array_blocks(file, stream)
+    if _ends_lines_with_returns(stream):
+        blocks = lines.stream_blocks(file, stream, b"\r")
+        return (replace(b, data=b.data.replace(b"\r", b"\n"), newline=b"\n") for b in blocks)
+    return lines.stream_blocks(file, stream, b"\n")
+
+
+def _ends_lines_with_returns(stream: Stream) -> bool:
+    head = stream.peek(_FEW_BYTES)
+    return b"}\r{" in head and b"\n" not in head
 
 
 def _read_range(start: int, stop: int, file: File, request: Request) -> Iterator[Batch]:
@@ -75,23 +99,41 @@ def _batches(
     for block in blocks:
         keys.learn(block.data)
         parts, refused = parser.parse(block.data, keys.paths.values())
-        malformed = sum(_skipped(block, request, *each) for each in refused.items())
+        if not parser.were_usual and (mended := _mended(block.data, keys, parts, refused)):
+            parts, refused = parser.parse(mended, keys.paths.values())
+        malformed = sum(
+            request.skip(
+                partial(block.place_of_line, line), NAME_THE_ENCODING if why == NOT_UTF8 else why
+            )
+            for line, why in refused.items()
+            if why != BLANK
+        )
         for numbers, found in parts:
             columns = {name: found[path] for name, path in keys.paths.items()}
             columns |= {name: pa.nulls(len(numbers)) for name in keys.missing}
-            yield Batch(columns, len(numbers), partial(_place, block, numbers))
+            texts = frozenset(name for name, each in columns.items() if each.type == pa.string())
+            yield Batch(columns, len(numbers), partial(_place, block, numbers), texts)
         nothing = dict.fromkeys([*keys.paths, *keys.missing], pa.nulls(0))
         yield Batch(nothing, 0, block.place, malformed=malformed, progress=block.progress)
 
 
-def _skipped(block: Block, request: Request, line: int, cause: str) -> int:
-    if cause == BLANK:
-        return 0
-    if cause == NOT_UTF8:
-        raise lines.not_utf8(block.place_of_line(line))
-    if not request.skip_malformed:
-        raise InputError(f"{block.place_of_line(line)}: {cause}")
-    return 1
+def _mended(data: bytes, keys: Keys, parts: list[Part], refused: Refused) -> bytes | None:
+    """The lines with their text in UTF-8 and their keys in one letter case, if that changes any."""
+    undecoded = [line for line, cause in refused.items() if cause == NOT_UTF8]
+    gaps = [at[nulls_of(each)] for at, found in parts for each in found.values() if each.null_count]
+    if not (undecoded or (gaps and keys.may_be_in_another_case(data))):
+        return None
+    each_line = data.split(b"\n")
+    for line in undecoded:
+        each_line[line] = _TEXT.sub(_in_utf8, each_line[line])
+    for line in np.unique(np.concatenate([undecoded, *gaps])).astype(int).tolist():
+        each_line[line] = keys.respelled(each_line[line])
+    return b"\n".join(each_line)
+
+
+def _in_utf8(quoted: re.Match[bytes]) -> bytes:
+    text = decoded(quoted[0])
+    return quoted[0] if text is None else text.encode()
 
 
 def _place(block: Block, numbers: Array, row: int) -> str:

@@ -39,10 +39,27 @@ class Keys:
                 if name in self.paths:
                     break
 
+    def may_be_in_another_case(self, data: bytes) -> bool:
+        lowered = data.lower()
+        return any(lowered.count(key.lower()) > data.count(key) for key in self._spellings())
+
+    def respelled(self, line: bytes) -> bytes:
+        """A line with each key that it has only in another letter case spelled as it was first."""
+        for key in self._spellings():
+            if key not in line:
+                other = re.escape(key) + rb"(?=\s*:)"
+                line = re.sub(other, key.replace(b"\\", rb"\\"), line, flags=re.IGNORECASE)
+        return line
+
+    def _spellings(self) -> set[bytes]:
+        keys = (key for path in self.paths.values() for key in path)
+        return {f'"{key}"'.encode(errors="replace") for key in keys}
+
     def error(self, name: str) -> InputError:
         if not self._first_paths:
             return InputError(
-                f"{self.file.name} is not JSON Lines: UTF-8 text with one object on each line"
+                f"{self.file.name} is not JSON Lines, with one object on each line, "
+                "nor an array of objects"
             )
         keys = [(key,) for key in self.file.folder_values]
         return no_such_column(name, [*self._first_paths, *keys], self.file.name)

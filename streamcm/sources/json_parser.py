@@ -31,6 +31,7 @@ class JsonParser:
     def __init__(self, *, use_threads: bool, takes_lists: bool) -> None:
         self._use_threads, self._takes_lists = use_threads, takes_lists
         self._types: Types = {}
+        self.were_usual = False  # the last lines, so that no key has another letter case
 
     def parse(self, data: bytes, paths: Iterable[Path]) -> tuple[list[Part], Refused]:
         """Each line, which ends with a newline, is either in one part or refused."""
@@ -48,7 +49,8 @@ class JsonParser:
                     parts.append((lines, dict(zip(self._types, columns, strict=True))))
                 except ValueError:
                     verdicts[lines] = UNUSUAL
-        if (verdicts != READ).any():
+        self.were_usual = not (verdicts != READ).any()
+        if not self.were_usual:
             parts += self._unread(text, verdicts, refused)
         return sorted(parts, key=lambda part: part[0][0]), dict(sorted(refused.items()))
 

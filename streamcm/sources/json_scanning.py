@@ -19,6 +19,8 @@ NULL, TEXT, ESCAPED, WHOLE, LONG, FRACTION, BOOLEAN = 0, 1, 2, 4, 8, 16, 32
 READ, BROKEN, UNUSUAL = range(3)
 PADDING = 16  # bytes after the data, which let whole words be read
 
+_OTHER_CASE = -2
+_CASE_BITS = np.uint64(0x2020202020202020)
 _MOST_BITS = 62  # each wanted key, and each level of nesting, takes one
 _PARENT, _START, _LENGTH, _COLUMN = range(4)
 _QUOTE, _BACKSLASH, _SPACE, _PLUS, _MINUS, _DOT, _ZERO, _E, _U = b'"\\ +-.0eu'
@@ -132,20 +134,20 @@ def _escapes_past_ascii(data: Array, at: int) -> bool:
 
 
 def _child(words: Array, keys: Array, parent: int, start: int, length: int) -> int:
-    """The key under `parent` that is spelled so, or -1."""
+    """The key under `parent` that is spelled so, or else _OTHER_CASE or -1."""
+    found = -1
     for key in range(parent + 1, len(keys)):
         if keys[key, _LENGTH] == length and keys[key, _PARENT] == parent:
-            done = 0
-            while done < length:
-                differs = (
-                    words[np.uint64(start + done)] ^ words[np.uint64(keys[key, _START] + done)]
-                )
-                if differs & FIRST_BYTES[np.uint64(min(length - done, 8))]:
-                    break
+            done, differs = 0, np.uint64(0)
+            while done < length and not differs & ~_CASE_BITS:
+                word = words[np.uint64(start + done)] ^ words[np.uint64(keys[key, _START] + done)]
+                differs |= word & FIRST_BYTES[np.uint64(min(length - done, 8))]
                 done += 8
-            if done >= length:
+            if not differs:
                 return key
-    return -1
+            if not differs & ~_CASE_BITS:
+                found = _OTHER_CASE
+    return found
 
 
 def _line(
@@ -203,6 +205,8 @@ def _line(
             if kind == ESCAPED and not (are_ascii and _escapes_past_ascii(data, at + 1)):
                 return at, UNUSUAL
             key = _child(words, keys, parent, at + 1, end - at - 1) if kind == TEXT else -1
+            if key == _OTHER_CASE:
+                return at, UNUSUAL
             if key >= 0:
                 if seen >> key & 1:
                     return at, BROKEN

@@ -14,12 +14,13 @@ import pyarrow.json
 from streamcm.counting.arrow import as_one_array
 from streamcm.errors import shown
 from streamcm.sources.columns import Path, column_at
+from streamcm.sources.encodings import NOT_UTF8
 from streamcm.sources.lines import parser_input
 
 Types = dict[Path, pa.DataType]
 Columns = dict[Path, pa.Array]
 
-BLANK, NOT_UTF8 = "broken JSON: there is only white space", "this is not UTF-8 text"
+BLANK = "broken JSON: there is only white space"
 
 _BLOCK_BYTES = 1 << 19  # pyarrow slows down past a megabyte
 _MANY_BYTES = 1 << 18  # enough to repay a second thread
@@ -63,7 +64,8 @@ def parse_line(
     line: bytes, paths: Iterable[Path], takes_lists: bool
 ) -> tuple[tuple[pa.DataType, ...], bytes]:
     """The types at the paths, and a line of only those values that `parse_lines` will take."""
-    text = line.decode().removeprefix("\ufeff").removesuffix("\n")
+    # Only the wanted values must be UTF-8, as for the kernel and pyarrow.
+    text = line.decode(errors="surrogateescape").removeprefix("\ufeff").removesuffix("\n")
     if not text.strip():
         raise ValueError(BLANK)
     row = _DECODER.decode(text)
@@ -92,7 +94,7 @@ def cause_of(error: Exception) -> str:
     """Why either way of parsing refused a line."""
     if isinstance(error, json.JSONDecodeError):
         return f"broken JSON at character {error.pos + 1}: {error.msg}"
-    if isinstance(error, UnicodeDecodeError):
+    if isinstance(error, UnicodeError):
         return NOT_UTF8
     if isinstance(error, RecursionError):
         return "the JSON is nested too deeply"
@@ -143,4 +145,4 @@ def _number(text: str) -> float | str | None:
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_number, parse_constant=_number)
-_ENCODER = json.JSONEncoder()
+_ENCODER = json.JSONEncoder(ensure_ascii=False)

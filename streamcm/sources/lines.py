@@ -30,12 +30,13 @@ class Block:
     lines_before: Callable[[], int]  # may read the file again, so it serves messages only
     progress: int
     skipped: int = 0  # lines between those and `data`
+    unit: str = "row"  # what a message calls a line
 
     def place(self, offset: int) -> str:
         return self.place_of_line(self.data.count(self.newline, 0, offset))
 
     def place_of_line(self, line: int) -> str:
-        return f"{self.file.name}, row {self.lines_before() + self.skipped + line + 1}"
+        return f"{self.file.name}, {self.unit} {self.lines_before() + self.skipped + line + 1}"
 
     def after(self, offset: int) -> Block:
         skipped = self.skipped + self.data.count(self.newline, 0, offset)
@@ -103,10 +104,6 @@ def parser_input(data: bytes, *, use_threads: bool) -> tuple[pa.Buffer, int]:
     copy = pa.allocate_buffer(len(data))
     pa.FixedSizeBufferWriter(copy).write(data)
     return copy, _THREAD_BYTES
-
-
-def not_utf8(where: str) -> InputError:
-    return InputError(f"{where}: this is not UTF-8 text; save the file as UTF-8")
 
 
 def _chunks(file: File, stream: Stream) -> Iterator[bytes]:

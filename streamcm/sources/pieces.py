@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.counting.arrow import to_arrow, values_to_arrow
-from streamcm.errors import InputError
+from streamcm.errors import InputError, shown
 
 if TYPE_CHECKING:
     from streamcm.monitoring.settings import Settings
@@ -24,13 +24,44 @@ BATCH_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
+class Dialect:
+    """What the user says of the files, where they cannot say it themselves. See `evaluate`."""
+
+    format: str | None = None
+    encoding: str | None = None
+    multiline: bool | None = None
+    row_names: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(
+                f"there is no encoding {shown(self.encoding)}; give one such as cp1250 or shift_jis"
+            ) from None
+
+
+@dataclass(frozen=True)
 class Request:
     """What to read from every file."""
 
     columns: tuple[str, ...]
     numbers: frozenset[str]
     skip_malformed: bool
+    dialect: Dialect
     counted_by: Settings | None = None  # if given, a time may come as any other in its pane
+
+    @property
+    def sets(self) -> set[str | None]:
+        """The columns of label sets."""
+        settings = self.counted_by
+        return {settings.true, settings.pred} if settings and settings.multilabel else set()
+
+    def skip(self, place: Callable[[], str], cause: str) -> int:
+        """One malformed row: 1 to tally, if such rows are skipped."""
+        if not self.skip_malformed:
+            raise InputError(f"{place()}: {cause}")
+        return 1
 
 
 @dataclass
@@ -56,7 +87,8 @@ class Piece:
 
     @property
     def local(self) -> bool:
-        return self.file.is_pipe
+        # deltalake has threads of its own, which do not survive a fork.
+        return self.file.is_pipe or self.file.delta_uri is not None
 
     def batches(self) -> Iterator[Batch]:
         unreported = self.size or 0
@@ -73,12 +105,12 @@ class Piece:
 
 
 @contextmanager
-def reading(file: File) -> Iterator[None]:
+def reading(file: File, *faults: type[Exception]) -> Iterator[None]:
     """Restate what the filesystem or a parser raises as a fault of this file."""
     try:
         yield
-    except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
-        if isinstance(error, MemoryError):
+    except (OSError, pa.ArrowException, UnicodeError, *faults) as error:
+        if isinstance(error, MemoryError | InputError):
             raise
         detail = "" if file.has_secrets else f": {str(error).strip()[:200]!r}"
         raise InputError(

@@ -14,7 +14,9 @@ from typing import Any
 import pyarrow as pa
 
 from streamcm.errors import InputError
-from streamcm.sources.locations import File
+from streamcm.sources.encodings import HEAD_BYTES, AsUtf8, encoding_of
+from streamcm.sources.locations import WORKBOOKS, File
+from streamcm.sources.pieces import Dialect
 
 _LARGEST_READ = 16 << 20
 _CODECS = {
@@ -25,24 +27,29 @@ _CODECS = {
 }
 _EXTENSIONS = {
     "csv": "csv|tsv",
-    "jsonl": "jsonl|ndjson|json",
+    "jsonl": "jsonl|ndjson",
+    "json": "json",
     "parquet": "parquet|pq",
     "arrow": "arrow|arrows|feather|ipc",
+    "xlsx": WORKBOOKS,
+    "npy": "npy|npz",
 }
 _SIGNATURES = {
     "parquet": rb"PAR1",
     "arrow": rb"ARROW1|\xff\xff\xff\xff",
-    "jsonl": rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{",
+    "xlsx": rb"\xd0\xcf\x11\xe0|PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)",
+    "npy": rb"\x93NUMPY|PK\x03\x04.{26}[^\0]*\.npy",
 }
+_JSON = rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{"
 FORMATS = tuple(_EXTENSIONS)
 
 
 class Peekable(io.RawIOBase):
     """A stream whose first bytes can be looked at before they are read."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: Any, ahead: bytes = b"") -> None:
         self._stream = stream
-        self._ahead = b""
+        self._ahead = ahead
         self.position = 0
 
     def readable(self) -> bool:
@@ -65,14 +72,29 @@ class Peekable(io.RawIOBase):
 
 
 class Stream(Peekable):
-    """A file's content, decompressed."""
+    """A file's content: decompressed and, if it is text, in UTF-8."""
+
+    format = "csv"
 
     def __init__(self, stored: Peekable) -> None:
         start = stored.peek(16)
-        self.codec = next((name for name, sign in _CODECS.items() if re.match(sign, start)), None)
-        super().__init__(pa.CompressedInputStream(stored, self.codec) if self.codec else stored)
+        codec = next((name for name, sign in _CODECS.items() if re.match(sign, start)), None)
+        super().__init__(pa.CompressedInputStream(stored, codec) if codec else stored)
+        self.is_as_stored = codec is None
         self._stored = stored
         self._reported = 0
+
+    def identify(self, path: str, dialect: Dialect) -> None:
+        """Find the format, and convert any other encoding. Call this before reading."""
+        start = self.peek(256)
+        signed = (name for name, sign in _SIGNATURES.items() if re.match(sign, start, re.DOTALL))
+        format = dialect.format or _format_named_by(path) or next(signed, None)
+        if format not in _SIGNATURES:
+            head = self.peek(HEAD_BYTES) if dialect.encoding else start
+            if encoding := encoding_of(head, dialect.encoding):
+                encoded = Peekable(self._stream, self._ahead)
+                self._stream, self._ahead, self.is_as_stored = AsUtf8(encoded, encoding), b"", False
+        self.format = format or ("jsonl" if re.match(_JSON, self.peek(256)) else "csv")
 
     def progress(self) -> int:
         """The stored bytes consumed since the last call."""
@@ -81,7 +103,7 @@ class Stream(Peekable):
 
 
 @contextmanager
-def open_stream(file: File) -> Iterator[Stream]:
+def open_stream(file: File, dialect: Dialect) -> Iterator[Stream]:
     with ExitStack() as stack:
         if file.filesystem is not None:
             stored = stack.enter_context(file.filesystem.open_input_stream(file.path, None))
@@ -92,6 +114,7 @@ def open_stream(file: File) -> Iterator[Stream]:
         stream = Stream(Peekable(stored))
         if not stream.peek(1):
             raise InputError(f"{file.name} is empty")
+        stream.identify(file.path, dialect)
         yield stream
 
 
@@ -104,9 +127,18 @@ def spooled(stream: Stream) -> Iterator[Any]:
         yield copy
 
 
-def format_of(file: File, stream: Stream) -> str:
+def whole(file: File, stream: Stream, largest: int, instead: str) -> bytes:
+    """All the bytes, for the formats that cannot be read in parts."""
+    if len(data := stream.read(largest + 1)) > largest:
+        raise InputError(
+            f"{file.name} must be read whole, and is over the limit of {largest >> 20:,} MB for "
+            f"that; save it as {instead}"
+        )
+    return data
+
+
+def _format_named_by(path: str) -> str | None:
     for name, extensions in _EXTENSIONS.items():
-        if re.search(rf"\.({extensions})(\.(gz|bz2|zst|zstd|lz4))?$", file.path, re.IGNORECASE):
+        if re.search(rf"\.({extensions})(\.(gz|bz2|zst|zstd|lz4))?$", path, re.IGNORECASE):
             return name
-    start = stream.peek(256)
-    return next((name for name, sign in _SIGNATURES.items() if re.match(sign, start)), "csv")
+    return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from streamcm.errors import InputError, shown
 from streamcm.monitoring.join_screening import Absent
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.rows import place_of
-from streamcm.sources.files import Batch, plan
+from streamcm.sources.files import Batch, Dialect, plan
 from streamcm.sources.locations import Source
 from streamcm.sources.pieces import Progress, reporter
 from streamcm.storage.sql.store import Partition, Store
@@ -25,7 +26,7 @@ def evaluate_joined(
     sources: Source | Iterable[Source],
     truth: Source | Iterable[Source],
     *,
-    format: str | None = None,
+    dialect: Dialect | None = None,
     filesystem: Any = None,
     progress: Progress | None = None,
     **keywords: Any,
@@ -33,7 +34,7 @@ def evaluate_joined(
     """Count the predictions in `sources` against the labels in `truth`. The keywords are `Store`'s.
 
     Files have no order, so labels of one id that differ at their greatest time are conflicts.
-    `format` is that of `sources`; the name or first bytes of `truth` say its own.
+    The dialect's format is that of `sources`; the name or first bytes of `truth` say its own.
     """
     if keywords.get("id") is None:
         raise InputError("truth= needs id= (--id), the column that both files share")
@@ -44,8 +45,9 @@ def evaluate_joined(
         skip = store.settings.bad_rows == "skip"
         common = {"skip_malformed": skip, "filesystem": filesystem}
         numbers = store.settings.number_columns
-        predictions = plan(sources, store.columns, numbers=numbers, format=format, **common)
-        labels = plan(truth, store.label_columns, **common)
+        dialect = dialect or Dialect()
+        predictions = plan(sources, store.columns, numbers=numbers, dialect=dialect, **common)
+        labels = plan(truth, store.label_columns, dialect=replace(dialect, format=None), **common)
         report = reporter(progress, predictions + labels)
         part, examples = store.claim("files"), {}
         for pieces, is_label in (predictions, False), (labels, True):

@@ -274,11 +274,6 @@ class TestCsv:
         with pytest.raises(InputError, match="'t' appears more than once"):
             read(save("a.csv", "t,p,t\n1,2,3\n"))
 
-    @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be"])
-    def test_other_encodings_are_refused(self, save, encoding):
-        with pytest.raises(InputError, match="not UTF-8"):
-            read(save("a.csv", "t,p\ncafé,b\n".encode(encoding)), skip_malformed=True)
-
     @pytest.mark.parametrize(
         ("text", "expected"),
         [
@@ -322,7 +317,8 @@ class TestJsonLines:
         found = batches(save("a.jsonl", "\ufeff" + text))
         assert sorted(rows_of(found), key=lambda row: row[1]) == rows
         assert places(found) == [2 * p + 1 for _, p in rows_of(found)]
-        assert not any(batch.untyped for batch in found)
+        for batch in found:
+            assert batch.untyped == ({"t"} if batch.columns["t"].type == pa.string() else set())
 
     @pytest.mark.parametrize("pack", [bytes, gzip.compress])
     def test_a_key_may_start_late_or_in_another_file(self, save, tmp_path, tiny_pieces, pack):
@@ -378,7 +374,7 @@ class TestJsonLines:
 
     @pytest.mark.parametrize(
         ("data", "message"),
-        [(b'{"t": "caf\xe9", "p": 1}', "row 1: .*not UTF-8"), (b'[{"t": 1}]', "not JSON Lines")],
+        [(b'{"t": "\x81", "p": 1}', "row 1: .*not UTF-8"), (b'{\n"t": 1\n}', "not JSON Lines")],
     )
     def test_other_text_is_refused(self, save, data, message):
         with pytest.raises(InputError, match=message):
