@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from streamcm.errors import InputError, shown
 from streamcm.sources.lines import count
 
-_GROUPED = r"[1-9]\d{0,2}(([., '\x{a0}\x{202f}]\d{3}){2,}([.,]\d*)?|[.,]\d{3}[.,]\d*)"
+_GROUP = r"[., '\x{a0}\x{202f}]\d{3}"
+_GROUPED = rf"[1-9]\d{{0,2}}{_GROUP}(({_GROUP})+|({_GROUP})*[.,]\d*)"
 
 
 def decimal_marks(column: pa.Array) -> frozenset[str]:

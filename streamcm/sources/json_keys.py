@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from streamcm.errors import InputError
+from streamcm.errors import InputError, shown
 from streamcm.sources.columns import Path, find, no_such_column
 from streamcm.sources.locations import File
 
@@ -26,9 +26,11 @@ class Keys:
         # What a folder supplies is looked for in the first rows only.
         self.missing = [name for name in self._names if file.folder_key(name) is None]
         self._first_paths: list[Path] = []
+        self._start = b""
 
     def learn(self, data: bytes) -> None:
         if not self._first_paths:
+            self._start = self._start or data[:30]
             sample = islice(re.finditer(rb"[^\n]+", data), _SAMPLE_LINES)
             self._first_paths = list({path: 0 for line in sample for path in _paths_in(line[0])})
             self._match(self._first_paths, self._names)
@@ -59,7 +61,7 @@ class Keys:
         if not self._first_paths:
             return InputError(
                 f"{self.file.name} is not JSON Lines, with one object on each line, "
-                "nor an array of objects"
+                f"nor an array of objects: it begins {shown(self._start.decode(errors='replace'))}"
             )
         keys = [(key,) for key in self.file.folder_values]
         return no_such_column(name, [*self._first_paths, *keys], self.file.name)

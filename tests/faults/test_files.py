@@ -415,7 +415,8 @@ class TestTables:
 
     def test_rows_in_a_deletion_vector_are_not_counted(self, tmp_path):
         enabled = {"delta.enableDeletionVectors": "true"}
-        deltalake.write_deltalake(tmp_path, pa.concat_tables([WRONG, RIGHT]), configuration=enabled)
+        rows = pa.concat_tables([WRONG, RIGHT]).combine_chunks()  # one batch keeps its order
+        deltalake.write_deltalake(tmp_path, rows, configuration=enabled)
         (log,) = tmp_path.glob("_delta_log/*.json")
         actions = list(map(json.loads, log.read_text().splitlines()))
         # Delta's magic number, then a Roaring bitmap of the rows 0, 1 and 2, in Z85.

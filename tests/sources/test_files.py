@@ -292,6 +292,7 @@ class TestCsv:
         [
             "t;w\na;1,234\na;1.234,5\n",
             "t;w\na;0,5\na;1.234\n",
+            "t;w\na;0,5\na;1\xa0234,5\n",
             "t;w\na;0.5\na;1,234\n",
             "t\tw\na\t2\na\t1,234\n",
             't,w\na,2\na,"1,234.5"\n',
