@@ -12,7 +12,7 @@ from streamcm.counting.labels import Spelling
 from streamcm.errors import InputError, shown
 from streamcm.monitoring.settings import MAX_SLICES
 from streamcm.monitoring.windows import Sliding, Tumbling, Window
-from streamcm.sources.streams import FORMATS
+from streamcm.sources.formats import FORMATS
 
 Decorator = Callable[[Any], Any]
 

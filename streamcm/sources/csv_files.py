@@ -15,7 +15,7 @@ from pyarrow import csv
 from streamcm.counting.arrow import as_one_array, nulls_of, values_to_arrow
 from streamcm.errors import InputError
 from streamcm.sources import lines
-from streamcm.sources.csv_header import Header, find_header
+from streamcm.sources.csv_header import SAMPLE_BYTES, Header, find_header, whole_lines
 from streamcm.sources.csv_margins import is_totals
 from streamcm.sources.csv_rows import Rows, Run, row_start
 from streamcm.sources.decimals import decimal_marks, with_decimal_points
@@ -32,10 +32,9 @@ _NO_EVENT = "this looks like a row of {}; remove it, or give bad_rows='skip' (--
 def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piece] | None:
     """None where bare quotes would make the search for a safe cut run to the file's end."""
     assert file.size is not None
-    header, marks = _read_start(file, request, stream)
-    layout = header.layout
-    may_join = parts > 1 and layout.multiline is not False and b'"' in layout.first_rows
-    if may_join and Rows(layout).sort(layout.first_rows, is_last=False).has_bare_quotes:
+    header, rows, marks = _read_start(file, request, stream)
+    may_join = parts > 1 and header.layout.multiline is not False and b'"' in rows.first_rows
+    if may_join and rows.sort(rows.first_rows, is_last=False).has_bare_quotes:
         return None
     return [
         Piece(file, request, stop - start, partial(_read_range, header, marks, start, stop, not at))
@@ -44,26 +43,27 @@ def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piec
 
 
 def read_stream(file: File, request: Request, stream: Stream) -> Iterator[Batch]:
-    header, marks = _read_start(file, request, stream)
+    header, rows, marks = _read_start(file, request, stream)
     blocks = lines.stream_blocks(file, stream, header.newline, header.lines)
-    parser = _Parser(request, header, marks, use_threads=True)
+    parser = _Parser(request, header, rows, marks, use_threads=True)
     yield from parser.batches(blocks, is_first=True, is_last=True)
 
 
-def _read_start(file: File, request: Request, stream: Stream) -> tuple[Header, Marks]:
+def _read_start(file: File, request: Request, stream: Stream) -> tuple[Header, Rows, Marks]:
     header = find_header(file, stream, request)
     if header.has_units:
         request.skip(lambda: f"{file.name}, row {header.lines}", _NO_EVENT.format("units"))
     stream.read(header.end)
+    first_rows = whole_lines(stream.peek(SAMPLE_BYTES), SAMPLE_BYTES, header.newline)
+    rows = Rows(header.layout, lambda: first_rows)
     numbers = request.numbers & header.positions.keys()
     if not numbers:
-        return header, {}
-    parser = _Parser(request, header, {}, use_threads=False)
-    good = parser.rows.sort(header.layout.first_rows, is_last=False).good
-    columns = parser.parse(parser.rows.joined(good))
+        return header, rows, {}
+    parser = _Parser(request, header, rows, {}, use_threads=False)
+    columns = parser.parse(rows.joined(rows.sort(rows.first_rows, is_last=False).good))
     marks = {name: decimal_marks(columns[header.positions[name]]) for name in numbers}
     everywhere = frozenset().union(*marks.values())
-    return header, {name: own or everywhere for name, own in marks.items()}
+    return header, rows, {name: own or everywhere for name, own in marks.items()}
 
 
 def _read_range(
@@ -84,15 +84,24 @@ def _read_range(
             for edge in (start, stop)
         )
         blocks = lines.range_blocks(file, handle, start, stop, header.newline)
-        parser = _Parser(request, header, marks, use_threads=False)
+
+        def first_rows() -> bytes:
+            """Read again, as a plan of many files could not hold them all."""
+            return whole_lines(
+                handle.read_at(SAMPLE_BYTES, header.end), SAMPLE_BYTES, header.newline
+            )
+
+        parser = _Parser(request, header, Rows(header.layout, first_rows), marks, use_threads=False)
         yield from parser.batches(blocks, is_first=is_first, is_last=stop == file.size)
 
 
 class _Parser:
-    def __init__(self, request: Request, header: Header, marks: Marks, *, use_threads: bool):
+    def __init__(
+        self, request: Request, header: Header, rows: Rows, marks: Marks, *, use_threads: bool
+    ) -> None:
         self.request, self.header, self.marks = request, header, marks
         self.use_threads = use_threads
-        self.layout, self.rows = header.layout, Rows(header.layout)
+        self.layout, self.rows = header.layout, rows
         self.positions = sorted(set(header.positions.values())) or [0]
         self._skipped = 0  # malformed rows that no batch has reported yet
 
@@ -114,9 +123,17 @@ class _Parser:
             yield self._sort_and_parse(unfinished, is_last=True)[0]
 
     def parse(self, data: bytes, *, use_threads: bool = False) -> dict[int, pa.Array]:
-        """The needed columns, whose text has not been checked to be UTF-8."""
+        """The needed columns: as text, or as bytes if any is not UTF-8."""
         if not data:
             return {position: values_to_arrow([]) for position in self.positions}
+        try:
+            return self._parse_as(pa.string(), data, use_threads)
+        except pa.ArrowInvalid:
+            if data.isascii():
+                raise
+            return self._parse_as(pa.binary(), data, use_threads)
+
+    def _parse_as(self, kind: pa.DataType, data: bytes, use_threads: bool) -> dict[int, pa.Array]:
         width = self.layout.width
         wanted = list(map(str, self.positions + [width - 1] * self.layout.ends_empty))
         buffer, block_size = lines.parser_input(data, use_threads=use_threads)
@@ -132,8 +149,8 @@ class _Parser:
             ),
             csv.ConvertOptions(
                 include_columns=wanted,
-                column_types=dict.fromkeys(wanted, pa.string()),
-                check_utf8=False,
+                column_types=dict.fromkeys(wanted, kind),
+                check_utf8=not data.isascii(),
             ),
         )
         if self.layout.ends_empty and pc.max(pc.binary_length(table[wanted[-1]])).as_py():
@@ -149,7 +166,7 @@ class _Parser:
                 start = data.rfind(newline, 0, len(data.rstrip(blanks))) + 1
                 values, _ = self.rows.row_at(data, start) or ([], 0)
                 cells = [value.strip() for value in values]
-                if len(cells) == self.layout.width and is_totals(cells, self.header.sample):
+                if len(cells) == self.layout.width and is_totals(cells, self.rows.sample):
                     self._skip(partial(block.place, start), _NO_EVENT.format("totals"))
                     block = replace(block, data=data[:start])
             yield block
@@ -192,7 +209,7 @@ class _Parser:
 
     def _batch(self, block: Block, parsed: dict[int, pa.Array], runs: list[Run]) -> Batch:
         place: Callable[[int], str] = partial(self._place, block, runs)
-        if not block.data.isascii():
+        if parsed[self.positions[0]].type == pa.binary():
             parsed, place = self._decoded(parsed, place)
         columns = {name: parsed[position] for name, position in self.header.positions.items()}
         for name, marks in self.marks.items():
@@ -224,12 +241,8 @@ class _Parser:
 
 def _as_utf8(column: pa.Array) -> pa.Array:
     """Null where a value cannot be decoded."""
-    try:
-        column.validate(full=True)
-    except pa.ArrowInvalid:
-        coded = column.view(pa.binary()).dictionary_encode()
-        return values_to_arrow(list(map(decoded, coded.dictionary.to_pylist()))).take(coded.indices)
-    return column
+    coded = column.dictionary_encode()
+    return values_to_arrow(list(map(decoded, coded.dictionary.to_pylist()))).take(coded.indices)
 
 
 def _may_have_blank_rows(columns: Iterable[pa.Array]) -> bool:

@@ -20,8 +20,7 @@ from streamcm.sources.streams import Stream
 _SEPARATORS = (b",", b";", b"\t", b"|")
 _MOST_BYTES = 4 << 20
 _MOST_LINES = 200
-_SAMPLE_BYTES = 1 << 17
-_SAMPLE_ROWS = 30
+SAMPLE_BYTES = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,6 @@ class Header:
     positions: dict[str, int]  # of the requested columns
     end: int  # the offset of the first row
     lines: int  # up to that offset
-    sample: list[Row]  # the first rows
     has_units: bool  # in a row that ends at `end`
 
 
@@ -47,14 +45,14 @@ class _Candidate:
 def find_header(file: File, stream: Stream, request: Request) -> Header:
     line, newline = _header_line(file, stream, request)
     paths = locate(request.columns, [(name,) for name in line.names], file)
-    head = stream.peek(line.end + _SAMPLE_BYTES)
-    end, body = min(line.end, len(head)), _whole_lines(head, line.end + _SAMPLE_BYTES, newline)
+    head = stream.peek(line.end + SAMPLE_BYTES)
+    end = min(line.end, len(head))
+    body = whole_lines(head[end:], SAMPLE_BYTES, newline)
     layout = Layout(line.separator, request.dialect.multiline)
-    first_rows = Rows(layout).squeezed(body[end:])
-    found = islice(Rows(layout).leading(first_rows), _SAMPLE_ROWS)
-    sample = [[value.strip() for value in values] for values, _ in found]
+    sample = Rows(layout, lambda: body).sample()
 
-    names = _field_names(line, sample, first_rows, file, request)
+    names = _field_names(line, sample, body, file, request)
+    is_first_whole = bool(sample) and len(sample[0]) == len(names)
     sample = [row for row in sample if len(row) == len(names)]
     positions = {name: names.index(path[0]) for name, path in paths.items()}
     layout = replace(
@@ -64,14 +62,12 @@ def find_header(file: File, stream: Stream, request: Request) -> Header:
         is_spaced=line.separator + b" " in line.text,
         repeated_header=b"" if _could_be_a_row(names, positions, sample) else line.text,
         has_blank_events=_has_blank_events(positions, sample, request),
-        first_rows=first_rows,
     )
     classes = [at for name, at in positions.items() if name not in request.numbers]
-    values, units_end = next(Rows(layout).leading(body[end:]), ([], 0))
-    if has_units := len(values) == len(names) and is_units(sample, classes):
-        end = min(end + units_end, len(head))
+    if has_units := is_first_whole and is_units(sample, classes):
+        end = min(end + next(Rows(layout).leading(body))[1], len(head))
     lines = head.count(newline, 0, end)
-    return Header(layout, newline, names, positions, end, lines, sample, has_units)
+    return Header(layout, newline, names, positions, end, lines, has_units)
 
 
 def _header_line(file: File, stream: Stream, request: Request) -> tuple[_Candidate, bytes]:
@@ -82,7 +78,7 @@ def _header_line(file: File, stream: Stream, request: Request) -> tuple[_Candida
     for size, separators in (1 << 16, _SEPARATORS), (_MOST_BYTES, _SEPARATORS), (1 << 16, [b" "]):
         head = stream.peek(size)
         newline = b"\r" if b"\r" in head and head.count(b"\r") > 8 * head.count(b"\n") else b"\n"
-        for candidates in _candidates(_whole_lines(head, size, newline), separators):
+        for candidates in _candidates(whole_lines(head, size, newline), separators):
             seen += candidates
             complete = [each for each in candidates if wanted <= set(map(folded, each.names))]
             if complete:
@@ -104,7 +100,7 @@ def _header_line(file: File, stream: Stream, request: Request) -> tuple[_Candida
     return best, newline
 
 
-def _whole_lines(head: bytes, asked: int, newline: bytes) -> bytes:
+def whole_lines(head: bytes, asked: int, newline: bytes) -> bytes:
     return head + newline if len(head) < asked else head[: head.rfind(newline) + 1]
 
 

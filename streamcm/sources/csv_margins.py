@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from streamcm.counting.labels import Spelling
 
@@ -34,11 +34,12 @@ def is_units(sample: list[Row], classes: Collection[int]) -> bool:
     )
 
 
-def is_totals(row: Row, sample: list[Row]) -> bool:
+def is_totals(row: Row, sample: Callable[[], list[Row]]) -> bool:
     """Whether a row is a word such as Total, then numbers, and unlike the rows in `sample`."""
     word, *figures = [cell for cell in row if cell] or [b""]
-    others = [other for other in sample if other != row]
-    if not (others and _TOTAL.fullmatch(word) and all(map(is_number, figures))):
+    if not (_TOTAL.fullmatch(word) and all(map(is_number, figures))):
+        return False
+    if not (others := [other for other in sample() if other != row and len(other) == len(row)]):
         return False
     columns = list(map(list, zip(*others, strict=True)))
     return word not in columns[row.index(word)] and any(map(_stands_out, row, columns))

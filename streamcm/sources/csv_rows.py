@@ -9,9 +9,10 @@ also lets a file be cut without reading it from its start.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from streamcm.sources.lines import line_start
 from streamcm.sources.locations import File
 
 LONGEST_QUOTE = 4 << 20
+_SAMPLE_ROWS = 30
 
 _END = rb"(?:\r?\r?\n|\r)"
 _INSIDE_QUOTES = rb'[^"]*+(?:""[^"]*+)*+'
@@ -44,7 +46,6 @@ class Layout:
     is_spaced: bool = False  # a space follows each separator
     repeated_header: bytes = b""  # which is no row
     has_blank_events: bool = False  # so a row of separators is one
-    first_rows: bytes = field(default=b"", repr=False)
 
 
 class Run(NamedTuple):
@@ -66,10 +67,10 @@ class Sorting:
 class _Grammar:
     """Rows of any width, under one way to write a quote inside quotes."""
 
-    def __init__(self, layout: Layout, inside: bytes, escape: bytes) -> None:
-        sep, pad = re.escape(layout.separator), _padding(layout)
+    def __init__(self, separator: bytes, may_span: bool, inside: bytes, escape: bytes) -> None:
+        sep, pad = re.escape(separator), _padding(separator)
         plain, on_one_line = rb"[^%b\r\n]*+" % sep, inside.replace(b'[^"', rb'[^\r\n"')
-        spanning = rb'"%b"(?=[%b\r\n])|' % (inside, sep) if layout.multiline is not False else b""
+        spanning = rb'"%b"(?=[%b\r\n])|' % (inside, sep) if may_span else b""
         rest = plain if inside == _INSIDE_QUOTES else b""
         value = rb'(?>(?!%b")%b|%b(?:%b"%b"%b))' % (pad, plain, pad, spanning, on_one_line, rest)
         self.row = re.compile(rb"%b(?:%b%b)*+%b" % (value, sep, value, _END))
@@ -88,10 +89,16 @@ class _Grammar:
         return inside + value[quoted.end() :]
 
 
+_grammar = cache(_Grammar)
+
+
 class Rows:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, first_rows: Callable[[], bytes] = bytes) -> None:
+        """The file's `first_rows` are asked for only to settle a doubt."""
+        self._first_rows = first_rows
         self.layout, self._sep = layout, re.escape(layout.separator)
-        self._doubled = _Grammar(layout, _INSIDE_QUOTES, b'"(")')
+        self._may_span = layout.multiline is not False
+        self._doubled = _grammar(layout.separator, self._may_span, _INSIDE_QUOTES, b'"(")')
 
     def row_at(self, data: bytes, offset: int) -> tuple[list[bytes], int] | None:
         """The values of the row that starts here, and its end, unless a quote stays open."""
@@ -101,9 +108,21 @@ class Rows:
         """The values and the end of each row that is not blank, whatever its width."""
         at = 0
         while line := _LINE.match(data, at):
-            values, at = self.row_at(data, at) or ([], line.end())
+            if b'"' in line[1]:
+                values, at = self.row_at(data, at) or ([], line.end())
+            else:
+                values, at = line[1].split(self.layout.separator), line.end()
             if b"".join(values).strip():
                 yield values, at
+
+    @cached_property
+    def first_rows(self) -> bytes:
+        return self.squeezed(self._first_rows())
+
+    def sample(self) -> list[list[bytes]]:
+        """The trimmed values of a few first rows, whatever their width."""
+        rows = islice(self.leading(self.first_rows), _SAMPLE_ROWS)
+        return [list(map(bytes.strip, values)) for values, _ in rows]
 
     def squeezed(self, data: bytes) -> bytes:
         """Where spaces separate, a run of them is one separator."""
@@ -195,7 +214,7 @@ class Rows:
         has_lone_quote, is_unquoted_format = b'"' in fields, self.layout.separator in b"\t "
         if quotes_close:
             return has_lone_quote and is_unquoted_format
-        return has_lone_quote or is_unquoted_format or self.layout.multiline is False
+        return has_lone_quote or is_unquoted_format or not self._may_span
 
     def _swallows_rows(self, values: list[bytes], lines: bytes) -> bool:
         if not self._fits(values):  # a stray quote that is closed later takes no rows with it
@@ -213,7 +232,7 @@ class Rows:
     @cached_property
     def _quotes_with_care(self) -> bool:
         """Whether the first rows often double a quote, or plainly enclose a line break."""
-        data, start, proofs = self.layout.first_rows, 0, 0
+        data, start, proofs = self.first_rows, 0, 0
         for values, end in self.leading(data):
             row, text, start = data[start:end].strip(), b"".join(values), end
             doubles, encloses = b'"' in text and b'""' in row, b"\n" in text
@@ -222,14 +241,14 @@ class Rows:
 
     @cached_property
     def _uses_backslashes(self) -> bool:
-        data, at = self.layout.first_rows, 0
+        data, at = self.first_rows, 0
         while row := self._standard.match(data, at):
             at = row.end()
         row = self._escaped.row.match(data, at)
         return bool(row and b'\\"' in row[0])
 
     def _is_unfinished(self, data: bytes, at: int) -> bool:
-        if self.layout.multiline is False or len(data) - at >= LONGEST_QUOTE:
+        if not self._may_span or len(data) - at >= LONGEST_QUOTE:
             return False
         return any(each.unfinished.match(data, at) for each in (self._doubled, self._escaped))
 
@@ -242,7 +261,7 @@ class Rows:
 
     @cached_property
     def _escaped(self) -> _Grammar:
-        return _Grammar(self.layout, _INSIDE_ESCAPED, rb'\\(["\\])')
+        return _grammar(self.layout.separator, self._may_span, _INSIDE_ESCAPED, rb'\\(["\\])')
 
     @cached_property
     def _standard(self) -> re.Pattern[bytes]:
@@ -273,18 +292,21 @@ class Rows:
     @cached_property
     def _usual_rows(self) -> re.Pattern[bytes]:
         """Rows that have one reading, which is pyarrow's."""
-        layout, sep, pad = self.layout, self._sep, _padding(self.layout)
-        quoted = rb'"[^"\r\n]*+(?:(?<!\\)""[^"\r\n]*+)*+(?<!\\)"'
-        if layout.multiline is not False:  # lines with no separator between them are not rows
-            quoted += rb'|"(?:[^"%b]++|(?<!\\)""|%b)*+(?<!\\)"' % (sep, self._text_separator)
-        value = rb'(?>(?!%b")[^%b\r\n]*+|%b(?:%b)(?=[%b\r\n]))' % (pad, sep, pad, quoted, sep)
+        layout, sep, pad = self.layout, self._sep, _padding(self.layout.separator)
+        # Lines with no separator between them are not rows, and \" needs a closer look.
+        insides = [rb'[^"\r\n]*+(?:(?<!\\)""[^"\r\n]*+)*+']
+        if self._may_span:
+            plain = rb'[^"%b]*+' % sep
+            insides.insert(0, rb'%b(?:(?:%b|(?<!\\)"")%b)*+' % (plain, self._text_separator, plain))
+        quoted = rb'"(?:%b)(?<!\\)"(?=[%b\r\n])' % (b"|".join(insides), sep)
+        value = rb'(?>(?!%b")[^%b\r\n]*+|%b%b)' % (pad, sep, pad, quoted)
         last = b"" if layout.ends_empty else value
         row = rb"(?:%b%b){%d}%b%b" % (value, sep, layout.width - 1, last, _END)
         return re.compile(rb"(?:(?!%b)%b)++" % (self._ignored.pattern, row))
 
 
-def _padding(layout: Layout) -> bytes:
-    return b"" if layout.separator == b" " else b" *+"
+def _padding(separator: bytes) -> bytes:
+    return b"" if separator == b" " else b" *+"
 
 
 def _unclear(lines: bytes) -> str:

@@ -12,11 +12,12 @@ from typing import Any
 
 from streamcm.errors import InputError, shown
 from streamcm.monitoring.settings import Settings
+from streamcm.sources.formats import FORMATS
 from streamcm.sources.locations import File, Source, find_files
 from streamcm.sources.pieces import Batch, Dialect, Piece, Request, reading
-from streamcm.sources.streams import FORMATS, open_stream
+from streamcm.sources.streams import open_stream
 
-__all__ = ["FORMATS", "Batch", "Dialect", "Piece", "plan"]
+__all__ = ["Batch", "Dialect", "Piece", "plan"]
 
 SMALLEST_PIECE = 4 << 20
 LARGEST_PIECE = 128 << 20

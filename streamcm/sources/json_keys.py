@@ -58,6 +58,8 @@ class Keys:
         return {f'"{key}"'.encode(errors="replace") for key in keys}
 
     def error(self, name: str) -> InputError:
+        if not self._start:
+            return InputError(f"{self.file.name} is an empty array")
         if not self._first_paths:
             return InputError(
                 f"{self.file.name} is not JSON Lines, with one object on each line, "

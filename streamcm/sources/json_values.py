@@ -29,6 +29,7 @@ _NULL = pa.null()
 _SCALARS = {type(None): _NULL, bool: pa.bool_(), float: pa.float64(), str: pa.string()}
 # Python writes NaN, which JSON lacks. A quote after such a character can only end a key.
 _NAN = re.compile(rb'NaN(?=[,}])(?:(?<=[^\\\s:,\[{]":NaN)|(?<=[^\\\s:,\[{]": NaN))')
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
 _REPEATED = object()
 
 
@@ -64,7 +65,6 @@ def parse_line(
     line: bytes, paths: Iterable[Path], takes_lists: bool
 ) -> tuple[tuple[pa.DataType, ...], bytes]:
     """The types at the paths, and a line of only those values that `parse_lines` will take."""
-    # Only the wanted values must be UTF-8, as for the kernel and pyarrow.
     text = line.decode(errors="surrogateescape").removeprefix("\ufeff").removesuffix("\n")
     if not text.strip():
         raise ValueError(BLANK)
@@ -87,6 +87,9 @@ def parse_line(
             for key in path[:-1]:
                 parent = parent.setdefault(key, {})
             parent[path[-1]] = value
+    # Only the wanted values must be UTF-8, as for the kernel and pyarrow.
+    if not text.isascii() and _BAD_BYTE.search(json.dumps(kept, ensure_ascii=False)):
+        raise ValueError(NOT_UTF8)
     return tuple(types), _ENCODER.encode(kept).encode() + b"\n"
 
 
@@ -94,8 +97,6 @@ def cause_of(error: Exception) -> str:
     """Why either way of parsing refused a line."""
     if isinstance(error, json.JSONDecodeError):
         return f"broken JSON at character {error.pos + 1}: {error.msg}"
-    if isinstance(error, UnicodeError):
-        return NOT_UTF8
     if isinstance(error, RecursionError):
         return "the JSON is nested too deeply"
     return str(error).removesuffix(" in row 0")
@@ -145,4 +146,4 @@ def _number(text: str) -> float | str | None:
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_number, parse_constant=_number)
-_ENCODER = json.JSONEncoder(ensure_ascii=False)
+_ENCODER = json.JSONEncoder()

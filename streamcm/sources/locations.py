@@ -17,13 +17,12 @@ from pyarrow import fs
 
 from streamcm.errors import InputError
 from streamcm.sources.columns import find
+from streamcm.sources.formats import EXTENSIONS
 from streamcm.sources.table_folders import DELTA, SPARK, Tables
 
 Source = str | os.PathLike[str]
 
-WORKBOOKS = "xlsx|xlsm|xlsb|xls|ods"
-
-_SHEET = re.compile(rf"(.*\.(?:{WORKBOOKS}))#(.+)", re.IGNORECASE)
+_SHEET = re.compile(rf"(.*\.(?:{EXTENSIONS['xlsx']}))#(.+)", re.IGNORECASE)
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _WILDCARD = re.compile(r"[*?[]")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"

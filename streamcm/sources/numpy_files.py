@@ -22,7 +22,7 @@ from streamcm.sources.typed import typed_batches
 
 LARGEST = 1 << 30  # of a file that cannot be mapped into memory
 _MOST_COLUMNS = 100_000
-_FAULTS = ValueError, EOFError, BadZipFile, ZlibError, TokenError
+_FAULTS = ValueError, EOFError, RuntimeError, SyntaxError, BadZipFile, TokenError, ZlibError
 
 
 def read_stream(file: File, request: Request, stream: Stream) -> Iterator[Batch]:

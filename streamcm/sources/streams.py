@@ -15,7 +15,8 @@ import pyarrow as pa
 
 from streamcm.errors import InputError
 from streamcm.sources.encodings import HEAD_BYTES, AsUtf8, encoding_of
-from streamcm.sources.locations import WORKBOOKS, File
+from streamcm.sources.formats import BINARY_SIGNATURES, format_of, text_format_of
+from streamcm.sources.locations import File
 from streamcm.sources.pieces import Dialect
 
 _LARGEST_READ = 16 << 20
@@ -25,23 +26,6 @@ _CODECS = {
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "lz4": rb"\x04\x22\x4d\x18",
 }
-_EXTENSIONS = {
-    "csv": "csv|tsv",
-    "jsonl": "jsonl|ndjson",
-    "json": "json",
-    "parquet": "parquet|pq",
-    "arrow": "arrow|arrows|feather|ipc",
-    "xlsx": WORKBOOKS,
-    "npy": "npy|npz",
-}
-_SIGNATURES = {
-    "parquet": rb"PAR1",
-    "arrow": rb"ARROW1|\xff\xff\xff\xff",
-    "xlsx": rb"\xd0\xcf\x11\xe0|PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)",
-    "npy": rb"\x93NUMPY|PK\x03\x04.{26}[^\0]*\.npy",
-}
-_JSON = rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{"
-FORMATS = tuple(_EXTENSIONS)
 
 
 class Peekable(io.RawIOBase):
@@ -87,14 +71,13 @@ class Stream(Peekable):
     def identify(self, path: str, dialect: Dialect) -> None:
         """Find the format, and convert any other encoding. Call this before reading."""
         start = self.peek(256)
-        signed = (name for name, sign in _SIGNATURES.items() if re.match(sign, start, re.DOTALL))
-        format = dialect.format or _format_named_by(path) or next(signed, None)
-        if format not in _SIGNATURES:
+        format = dialect.format or format_of(path, start)
+        if format not in BINARY_SIGNATURES:
             head = self.peek(HEAD_BYTES) if dialect.encoding else start
             if encoding := encoding_of(head, dialect.encoding):
                 encoded = Peekable(self._stream, self._ahead)
                 self._stream, self._ahead, self.is_as_stored = AsUtf8(encoded, encoding), b"", False
-        self.format = format or ("jsonl" if re.match(_JSON, self.peek(256)) else "csv")
+        self.format = format or text_format_of(self.peek(256))
 
     def progress(self) -> int:
         """The stored bytes consumed since the last call."""
@@ -135,10 +118,3 @@ def whole(file: File, stream: Stream, largest: int, instead: str) -> bytes:
             f"that; save it as {instead}"
         )
     return data
-
-
-def _format_named_by(path: str) -> str | None:
-    for name, extensions in _EXTENSIONS.items():
-        if re.search(rf"\.({extensions})(\.(gz|bz2|zst|zstd|lz4))?$", path, re.IGNORECASE):
-            return name
-    return None

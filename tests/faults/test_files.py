@@ -257,6 +257,14 @@ class TestEncodings:
         assert (list(frozen.labels), frozen.n) == (["да"], 3)
 
 
+@pytest.mark.parametrize(
+    "data",
+    [b"label,pred,note\n1,1,\x81\xe4\xe0\n", b'{"label": 1, "pred": 1, "note": "\x81\xe4\xe0"}'],
+)
+def test_columns_that_are_not_needed_may_hold_any_bytes(read, kernels, data):
+    assert right_of(read("a", data)) == (1, 1)
+
+
 def test_an_unknown_encoding_is_refused(save):
     with pytest.raises(InputError, match="no encoding 'ansi-ish'"):
         evaluate(save("a.csv", "label,pred\n"), **COLUMNS, encoding="ansi-ish")
@@ -282,6 +290,10 @@ class TestJson:
         monkeypatch.setattr(json_arrays, "LARGEST", 10)
         with pytest.raises(InputError, match=r"limit.*JSON Lines"):
             read("a.json", text)
+
+    def test_an_empty_array_is_called_so(self, save):
+        with pytest.raises(InputError, match="empty array"):
+            evaluate(save("a.json", "[ ]"), **COLUMNS)
 
     def test_text_is_read_as_in_csv(self, read):
         text = '{"label": "0", "s": 0.1}\n{"label": "1", "s": 0.8}\n{"label": 1, "s": 0.7}\n'
