@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from streamcm.errors import InputError, shown
 from streamcm.sources.lines import count
 
-_GROUPED = r"[1-9]\d{0,2}(([., '\x{a0}\x{202f}]\d{3}){2,}([.,]\d*)?|[.,]\d{3}[.,]\d*)"
+_GROUP = r"[., '\x{a0}\x{202f}]\d{3}"
+_GROUPED = rf"[1-9]\d{{0,2}}{_GROUP}(({_GROUP})+|({_GROUP})*[.,]\d*)"
 
 
 def decimal_marks(column: pa.Array) -> frozenset[str]:
@@ -34,8 +35,6 @@ def with_decimal_points(
     if "," not in marks and not _has(column, ","):
         return column
     decimal = _decimal(column, ",")
-    if "," not in marks or _has(column, "."):
-        marks |= decimal_marks(column)
     if separator == b";" and not marks:
         marks = frozenset(",")
     doubts = [] if decimal.true_count == len(column) else [_spelled(column, _GROUPED)]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from streamcm.errors import InputError
+from streamcm.errors import InputError, shown
 from streamcm.sources.columns import Path, find, no_such_column
 from streamcm.sources.locations import File
 
@@ -26,9 +26,11 @@ class Keys:
         # What a folder supplies is looked for in the first rows only.
         self.missing = [name for name in self._names if file.folder_key(name) is None]
         self._first_paths: list[Path] = []
+        self._start = b""
 
     def learn(self, data: bytes) -> None:
         if not self._first_paths:
+            self._start = self._start or data[:30]
             sample = islice(re.finditer(rb"[^\n]+", data), _SAMPLE_LINES)
             self._first_paths = list({path: 0 for line in sample for path in _paths_in(line[0])})
             self._match(self._first_paths, self._names)
@@ -39,10 +41,29 @@ class Keys:
                 if name in self.paths:
                     break
 
+    def may_be_in_another_case(self, data: bytes) -> bool:
+        lowered = data.lower()
+        return any(lowered.count(key.lower()) > data.count(key) for key in self._spellings())
+
+    def respelled(self, line: bytes) -> bytes:
+        """A line with each key that it has only in another letter case spelled as it was first."""
+        for key in self._spellings():
+            if key not in line:
+                other = re.escape(key) + rb"(?=\s*:)"
+                line = re.sub(other, key.replace(b"\\", rb"\\"), line, flags=re.IGNORECASE)
+        return line
+
+    def _spellings(self) -> set[bytes]:
+        keys = (key for path in self.paths.values() for key in path)
+        return {f'"{key}"'.encode(errors="replace") for key in keys}
+
     def error(self, name: str) -> InputError:
+        if not self._start:
+            return InputError(f"{self.file.name} is an empty array")
         if not self._first_paths:
             return InputError(
-                f"{self.file.name} is not JSON Lines: UTF-8 text with one object on each line"
+                f"{self.file.name} is not JSON Lines, with one object on each line, "
+                f"nor an array of objects: it begins {shown(self._start.decode(errors='replace'))}"
             )
         keys = [(key,) for key in self.file.folder_values]
         return no_such_column(name, [*self._first_paths, *keys], self.file.name)

@@ -14,12 +14,13 @@ import pyarrow.json
 from streamcm.counting.arrow import as_one_array
 from streamcm.errors import shown
 from streamcm.sources.columns import Path, column_at
+from streamcm.sources.encodings import NOT_UTF8
 from streamcm.sources.lines import parser_input
 
 Types = dict[Path, pa.DataType]
 Columns = dict[Path, pa.Array]
 
-BLANK, NOT_UTF8 = "broken JSON: there is only white space", "this is not UTF-8 text"
+BLANK = "broken JSON: there is only white space"
 
 _BLOCK_BYTES = 1 << 19  # pyarrow slows down past a megabyte
 _MANY_BYTES = 1 << 18  # enough to repay a second thread
@@ -28,6 +29,7 @@ _NULL = pa.null()
 _SCALARS = {type(None): _NULL, bool: pa.bool_(), float: pa.float64(), str: pa.string()}
 # Python writes NaN, which JSON lacks. A quote after such a character can only end a key.
 _NAN = re.compile(rb'NaN(?=[,}])(?:(?<=[^\\\s:,\[{]":NaN)|(?<=[^\\\s:,\[{]": NaN))')
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
 _REPEATED = object()
 
 
@@ -63,7 +65,7 @@ def parse_line(
     line: bytes, paths: Iterable[Path], takes_lists: bool
 ) -> tuple[tuple[pa.DataType, ...], bytes]:
     """The types at the paths, and a line of only those values that `parse_lines` will take."""
-    text = line.decode().removeprefix("\ufeff").removesuffix("\n")
+    text = line.decode(errors="surrogateescape").removeprefix("\ufeff").removesuffix("\n")
     if not text.strip():
         raise ValueError(BLANK)
     row = _DECODER.decode(text)
@@ -85,6 +87,9 @@ def parse_line(
             for key in path[:-1]:
                 parent = parent.setdefault(key, {})
             parent[path[-1]] = value
+    # Only the wanted values must be UTF-8, as for the kernel and pyarrow.
+    if not text.isascii() and _BAD_BYTE.search(json.dumps(kept, ensure_ascii=False)):
+        raise ValueError(NOT_UTF8)
     return tuple(types), _ENCODER.encode(kept).encode() + b"\n"
 
 
@@ -92,8 +97,6 @@ def cause_of(error: Exception) -> str:
     """Why either way of parsing refused a line."""
     if isinstance(error, json.JSONDecodeError):
         return f"broken JSON at character {error.pos + 1}: {error.msg}"
-    if isinstance(error, UnicodeDecodeError):
-        return NOT_UTF8
     if isinstance(error, RecursionError):
         return "the JSON is nested too deeply"
     return str(error).removesuffix(" in row 0")

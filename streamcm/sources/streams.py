@@ -14,7 +14,10 @@ from typing import Any
 import pyarrow as pa
 
 from streamcm.errors import InputError
+from streamcm.sources.encodings import HEAD_BYTES, AsUtf8, encoding_of
+from streamcm.sources.formats import BINARY_SIGNATURES, format_of, text_format_of
 from streamcm.sources.locations import File
+from streamcm.sources.pieces import Dialect
 
 _LARGEST_READ = 16 << 20
 _CODECS = {
@@ -23,26 +26,14 @@ _CODECS = {
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "lz4": rb"\x04\x22\x4d\x18",
 }
-_EXTENSIONS = {
-    "csv": "csv|tsv",
-    "jsonl": "jsonl|ndjson|json",
-    "parquet": "parquet|pq",
-    "arrow": "arrow|arrows|feather|ipc",
-}
-_SIGNATURES = {
-    "parquet": rb"PAR1",
-    "arrow": rb"ARROW1|\xff\xff\xff\xff",
-    "jsonl": rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{",
-}
-FORMATS = tuple(_EXTENSIONS)
 
 
 class Peekable(io.RawIOBase):
     """A stream whose first bytes can be looked at before they are read."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: Any, ahead: bytes = b"") -> None:
         self._stream = stream
-        self._ahead = b""
+        self._ahead = ahead
         self.position = 0
 
     def readable(self) -> bool:
@@ -65,14 +56,28 @@ class Peekable(io.RawIOBase):
 
 
 class Stream(Peekable):
-    """A file's content, decompressed."""
+    """A file's content: decompressed and, if it is text, in UTF-8."""
+
+    format = "csv"
 
     def __init__(self, stored: Peekable) -> None:
         start = stored.peek(16)
-        self.codec = next((name for name, sign in _CODECS.items() if re.match(sign, start)), None)
-        super().__init__(pa.CompressedInputStream(stored, self.codec) if self.codec else stored)
+        codec = next((name for name, sign in _CODECS.items() if re.match(sign, start)), None)
+        super().__init__(pa.CompressedInputStream(stored, codec) if codec else stored)
+        self.is_as_stored = codec is None
         self._stored = stored
         self._reported = 0
+
+    def identify(self, path: str, dialect: Dialect) -> None:
+        """Find the format, and convert any other encoding. Call this before reading."""
+        start = self.peek(256)
+        format = dialect.format or format_of(path, start)
+        if format not in BINARY_SIGNATURES:
+            head = self.peek(HEAD_BYTES) if dialect.encoding else start
+            if encoding := encoding_of(head, dialect.encoding):
+                encoded = Peekable(self._stream, self._ahead)
+                self._stream, self._ahead, self.is_as_stored = AsUtf8(encoded, encoding), b"", False
+        self.format = format or text_format_of(self.peek(256))
 
     def progress(self) -> int:
         """The stored bytes consumed since the last call."""
@@ -81,7 +86,7 @@ class Stream(Peekable):
 
 
 @contextmanager
-def open_stream(file: File) -> Iterator[Stream]:
+def open_stream(file: File, dialect: Dialect) -> Iterator[Stream]:
     with ExitStack() as stack:
         if file.filesystem is not None:
             stored = stack.enter_context(file.filesystem.open_input_stream(file.path, None))
@@ -92,6 +97,7 @@ def open_stream(file: File) -> Iterator[Stream]:
         stream = Stream(Peekable(stored))
         if not stream.peek(1):
             raise InputError(f"{file.name} is empty")
+        stream.identify(file.path, dialect)
         yield stream
 
 
@@ -104,9 +110,11 @@ def spooled(stream: Stream) -> Iterator[Any]:
         yield copy
 
 
-def format_of(file: File, stream: Stream) -> str:
-    for name, extensions in _EXTENSIONS.items():
-        if re.search(rf"\.({extensions})(\.(gz|bz2|zst|zstd|lz4))?$", file.path, re.IGNORECASE):
-            return name
-    start = stream.peek(256)
-    return next((name for name, sign in _SIGNATURES.items() if re.match(sign, start)), "csv")
+def whole(file: File, stream: Stream, largest: int, instead: str) -> bytes:
+    """All the bytes, for the formats that cannot be read in parts."""
+    if len(data := stream.read(largest + 1)) > largest:
+        raise InputError(
+            f"{file.name} must be read whole, and is over the limit of {largest >> 20:,} MB for "
+            f"that; save it as {instead}"
+        )
+    return data
