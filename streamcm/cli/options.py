@@ -49,6 +49,11 @@ row_flags = flags(
     positive_flag,
     option("--labels", metavar="A,B,...", help="The classes, in order. Others are tallied."),
     option("--ignore", metavar="LABEL", multiple=True, help="Drop events with this truth."),
+    click.option(
+        "--unanswered",
+        type=click.Choice(["wrong", "skip"]),
+        help="An event without a usable prediction is wrong, unless you skip it.",
+    ),
     switch("--skip-bad-rows", help="Tally malformed rows instead of stopping."),
 )
 
@@ -66,6 +71,11 @@ counting_flags = flags(
     switch("--no-curves", help="Keep only the matrix at --threshold: smaller, but without AUC."),
     switch("--multilabel", help="Truth and predictions are lists of labels."),
     option("--separator", metavar="TEXT", help="They are text, with this between the labels."),
+    click.option(
+        "--indicators/--no-indicators",
+        default=None,
+        help="Whether the lists hold a 0 or 1 for each label.",
+    ),
     row_flags,
     option("--by", metavar="COL", multiple=True, help="Slice by this column. Repeatable."),
     option("--time", metavar="COL", help="When each event happened."),
@@ -97,7 +107,7 @@ join_flags = flags(
 
 _AS_THEY_ARE = (
     *("true", "pred", "score", "threshold", "scale", "by", "time"),
-    *("input_tz", "time_format", "keep", "max_slices"),
+    *("input_tz", "time_format", "keep", "max_slices", "indicators"),
 )
 
 
@@ -122,11 +132,12 @@ def take_settings(given: dict[str, Any]) -> dict[str, Any]:
 
 def take_row_settings(given: dict[str, Any]) -> dict[str, Any]:
     """The same for `row_flags` alone."""
-    positive, labels = given.pop("positive"), given.pop("labels")
+    positive, unanswered = given.pop("positive"), given.pop("unanswered")
     return {
+        **({"unanswered": unanswered} if unanswered else {}),  # or else a store keeps its own
         "weight": given.pop("weight"),
         "positive": None if positive is None else label_of(positive),
-        "labels": None if labels is None else [label_of(v) for v in next(csv.reader([labels]))],
+        "labels": labels_of(given.pop("labels")),
         "ignore": [label_of(value) for value in given.pop("ignore")],
         "bad_rows": "skip" if given.pop("skip_bad_rows") else "raise",
     }
@@ -180,6 +191,10 @@ def pair(text: str, flag: str, shape: str) -> tuple[str, str]:
     if not equals:
         raise InputError(f"{flag} takes {shape}, not {shown(text)}")
     return name, value
+
+
+def labels_of(text: str | None) -> list[Spelling] | None:
+    return None if text is None else [label_of(value) for value in next(csv.reader([text]))]
 
 
 def label_of(text: str) -> Spelling:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import os
 import sys
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import pyarrow as pa
 from streamcm.atomic import replacing
 from streamcm.cli import checks
 from streamcm.cli.notes import notes_on
-from streamcm.cli.options import flags, label_of, option, switch
+from streamcm.cli.options import flags, labels_of, option, switch
 from streamcm.counting.arrow import to_arrow
 from streamcm.display import tables
 from streamcm.display.figures import check_plot_path, save_figure
@@ -77,11 +76,7 @@ class Output:
             import_extra("plotly", "html")
         for picture in filter(None, (self.plot, self.heatmap)):
             check_plot_path(picture)
-        self.chosen = (
-            None
-            if self.average_over is None
-            else [label_of(v) for v in next(csv.reader([self.average_over]))]
-        )
+        self.chosen = labels_of(self.average_over)
         self.limits = checks.limits_from(self.fail_under, self.fail_over)
         self.rules = checks.configured_rules()
 

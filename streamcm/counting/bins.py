@@ -174,6 +174,8 @@ def _doublings(spans: tuple[tuple[int, int, int], ...]) -> Array:
 
 
 def _not_a_probability(score: float) -> str:
+    if math.isinf(score):
+        return f"{shown(score)} is not a probability"
     return (
         f"{shown(score)} is not a probability. Divide percentages by 100. For log-odds, or to rank "
         "by any other score, give scale='logit' (--scale logit)"

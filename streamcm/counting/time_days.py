@@ -14,23 +14,21 @@ from streamcm.metrics.margins import Array
 _FIRST, _LAST = 20_000 * SECOND, 60_000 * SECOND  # as days, the years 1954 to 2064
 _LAST_MONTH, _FIRST_HOUR = 209_912 * SECOND, 2_000_010_100 * SECOND
 _SAMPLE = 256
-MAY_BE_DAYS, LOOK_LIKE_DAYS = "may_be_days", "look_like_days"
 
 
-def day_number_signs(column: Any, times: Times, pane: int = 0) -> list[str]:
-    """What speaks for dates in a batch that was read without a `time_format`."""
+def are_like_days(column: Any, times: Times) -> bool:
+    """Whether a batch that was read without a `time_format` reads as dates too."""
     rows: Array = np.arange(0, len(times.micros), 1 + len(times.micros) // _SAMPLE)
     if unusable := [flags for flags in (times.missing, times.bad) if flags is not None]:
         rows = np.flatnonzero(~np.logical_or.reduce(unusable))
         rows = rows[:: 1 + len(rows) // _SAMPLE]
     micros = times.micros[rows]
     if not len(rows) or _LAST_MONTH < micros.min() <= micros.max() < _FIRST_HOUR:
-        return []  # the usual way out, as times of today lie between those
+        return False  # the usual way out, as times of today lie between those
     dates = rows[_read_as_dates(micros)]
     # Nine in ten will do, so that a stray 0 does not turn the dates into seconds.
-    if len(dates) <= 0.9 * len(rows) or read_number(str(column[int(dates[0])]).strip()) is None:
-        return []
-    return [MAY_BE_DAYS, LOOK_LIKE_DAYS]
+    are_most = len(dates) > 0.9 * len(rows)
+    return are_most and read_number(str(column[int(dates[0])]).strip()) is not None
 
 
 def _read_as_dates(micros: Array) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,7 @@ from streamcm.counting.columns import Column, check_lengths
 from streamcm.counting.entries import Entries, weight_sums
 from streamcm.counting.interrupts import uninterrupted
 from streamcm.counting.numbers import as_numbers, bad_weight, bad_weights
-from streamcm.counting.time_days import (
-    LOOK_LIKE_DAYS,
-    MAY_BE_DAYS,
-    day_number_signs,
-    days_or_seconds,
-)
+from streamcm.counting.time_days import are_like_days, days_or_seconds
 from streamcm.counting.timestamps import Times
 from streamcm.errors import InputError
 from streamcm.metrics.margins import Array
@@ -50,7 +45,7 @@ class Export:
     left_out: Counter[str]
     events: int
     label_status: LabelStatus | None
-    day_signs: Counter[str] = field(default_factory=Counter)
+    like_days: int = 0
 
 
 def outcomes_for(settings: Settings) -> Outcomes:
@@ -82,7 +77,7 @@ class MonitorCounts:
         self._panes_when_folded = 0
         self._by_value: ValueEvents | None = None
         # The events whose times may be a spreadsheet's. One share of a file cannot tell.
-        self.day_signs: Counter[str] = Counter()
+        self.like_days = 0
         self.is_share = True
 
     @uninterrupted
@@ -93,8 +88,8 @@ class MonitorCounts:
             return
         rows = Rows(columns, size, untyped or (), self.settings.bad_rows == "skip")
         with self.growing() as lengths:
-            signs = self.encode_times(rows, from_file=untyped is not None)
-            if LOOK_LIKE_DAYS in signs and not (self.is_share or self.events):
+            like_days = self.encode_times(rows, from_file=untyped is not None)
+            if like_days and not (self.is_share or self.events):
                 raise days_or_seconds(place_of(self.settings.time))
             self.slices.encode(rows)
             self.outcomes.encode(rows)
@@ -107,11 +102,10 @@ class MonitorCounts:
         self.add_entries(entries, counted)
         if left_out:
             self.left_out.update(left_out)
-        for sign in signs:
-            self.day_signs[sign] += counted
+        self.like_days += counted * like_days
 
     def check_not_day_numbers(self) -> None:
-        if self.day_signs[LOOK_LIKE_DAYS] and self.day_signs[MAY_BE_DAYS] == self.events:
+        if 0 < self.like_days == self.events:
             raise days_or_seconds(place_of(self.settings.time))
 
     def add_entries(self, entries: Entries, events: int) -> None:
@@ -171,7 +165,7 @@ class MonitorCounts:
             left_out=self.left_out.copy(),
             events=self.events,
             label_status=self.label_status,
-            day_signs=self.day_signs.copy(),
+            like_days=self.like_days,
         )
 
     @uninterrupted
@@ -192,7 +186,7 @@ class MonitorCounts:
             self.fold_again()
         self.events += other.events
         self.left_out.update(other.left_out)
-        self.day_signs.update(other.day_signs)
+        self.like_days += other.like_days
         if other.label_status is not None:
             ours = self.label_status
             self.label_status = other.label_status if ours is None else ours + other.label_status
@@ -283,19 +277,18 @@ class MonitorCounts:
             counted.codes[axis] = table[counted.codes[axis]]
         return counted
 
-    def encode_times(self, rows: Rows, *, from_file: bool = False) -> list[str]:
-        """Returns any signs that the times are day numbers."""
-        out, signs = rows.codes[PANE], []
+    def encode_times(self, rows: Rows, *, from_file: bool = False) -> bool:
+        """Returns whether the times may be day numbers."""
+        out, like_days = rows.codes[PANE], False
         if self.settings.window is None or self.settings.time is None:
             out.fill(0)
-            return []
+            return False
         name = self.settings.time
         # Checking the range costs a pass, so that waits until a stray pane shows the need.
         for check_range in (False, True):
             times = self._times(rows.columns[name], name, check_range)
             if from_file and self.settings.time_format is None:
-                pane = self.settings.window.nominal_pane
-                signs = day_number_signs(rows.columns[name], times, pane)
+                like_days = are_like_days(rows.columns[name], times)
             if times.missing is None and times.bad is None:
                 if self.panes.locate(times.micros, out):
                     break
@@ -310,7 +303,7 @@ class MonitorCounts:
             if times.bad is not None:
                 rows.refuse(times.bad, name, lambda row, cause=times.cause: cause)  # type: ignore[misc]
             break
-        return signs
+        return like_days
 
     def _times(self, column: Column, name: str, check_range: bool) -> Times:
         try:

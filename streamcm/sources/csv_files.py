@@ -19,7 +19,7 @@ from streamcm.sources.csv_header import SAMPLE_BYTES, Header, find_header, whole
 from streamcm.sources.csv_margins import is_totals
 from streamcm.sources.csv_rows import Rows, Run, row_start
 from streamcm.sources.decimals import decimal_marks, with_decimal_points
-from streamcm.sources.encodings import NAME_THE_ENCODING, decoded
+from streamcm.sources.encodings import NAME_THE_ENCODING
 from streamcm.sources.lines import Block
 from streamcm.sources.locations import File
 from streamcm.sources.pieces import Batch, Piece, Request, even_ranges
@@ -242,7 +242,8 @@ class _Parser:
 def _as_utf8(column: pa.Array) -> pa.Array:
     """Null where a value cannot be decoded."""
     coded = column.dictionary_encode()
-    return values_to_arrow(list(map(decoded, coded.dictionary.to_pylist()))).take(coded.indices)
+    texts = [value.decode(errors="replace") for value in coded.dictionary.to_pylist()]
+    return values_to_arrow([None if "\ufffd" in t else t for t in texts]).take(coded.indices)
 
 
 def _may_have_blank_rows(columns: Iterable[pa.Array]) -> bool:

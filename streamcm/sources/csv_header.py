@@ -12,7 +12,7 @@ from streamcm.errors import InputError
 from streamcm.sources.columns import folded, locate
 from streamcm.sources.csv_margins import Row, is_number, is_units
 from streamcm.sources.csv_rows import Layout, Rows
-from streamcm.sources.encodings import NAME_THE_ENCODING, decoded
+from streamcm.sources.encodings import HAS_ZERO_BYTES, NAME_THE_ENCODING
 from streamcm.sources.locations import File
 from streamcm.sources.pieces import Request
 from streamcm.sources.streams import Stream
@@ -87,7 +87,7 @@ def _header_line(file: File, stream: Stream, request: Request) -> tuple[_Candida
     if head.startswith((b"PK\x03\x04", b"\xfd7zXZ")):
         raise InputError(f"{file.name} is a zip or xz archive; unpack it first")
     if b"\0" in head[:1024]:
-        raise InputError(f"{file.name} is neither text nor in a format that can be read")
+        raise InputError(f"{file.name} {HAS_ZERO_BYTES}")
     if not seen:
         raise InputError(f"{file.name} has no header in its first {_MOST_LINES} lines or 4 MB")
 
@@ -114,7 +114,7 @@ def _candidates(text: bytes, separators: Sequence[bytes]) -> Iterator[list[_Cand
         for separator, rows in readers.items():
             if row := rows.row_at(text, line.start()):
                 values, end = row
-                names = (decoded(v) or v.decode(errors="replace") for v in values)
+                names = (value.decode(errors="replace") for value in values)
                 kept = tuple(name for name in names if name or separator != b" ")
                 spelled = rows.squeezed(text[line.start() : end]).rstrip(b"\r\n")
                 candidates.append(_Candidate(separator, spelled, end, kept))

@@ -3,40 +3,31 @@
 from __future__ import annotations
 
 import io
-import json
-import re
-from codecs import getincrementaldecoder
 from typing import Any
 
 NOT_UTF8 = "this is not UTF-8 text"
-NAME_THE_ENCODING = f"{NOT_UTF8}; name the file's encoding with encoding= (--encoding)"
+NAME_THE_ENCODING = (
+    f"{NOT_UTF8}; name the file's encoding with encoding= (--encoding), such as cp1252 or shift_jis"
+)
+HAS_ZERO_BYTES = (
+    "is neither text nor in a format that can be read. If it is UTF-16 without a byte-order mark, "
+    "give encoding= (--encoding) as utf-16-le or utf-16-be"
+)
 HEAD_BYTES = 1 << 20
-
-# Western words have few accents in a row. Cyrillic or Chinese would come out as little else.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|\A[^A-Za-z]*[\x80-\xff]{2}[^A-Za-z]*\Z")
-
-
-def decoded(value: bytes) -> str | None:
-    """One value as UTF-8 or Windows-1252. It is judged alone, so a bad byte spoils no other."""
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        text = value.decode("cp1252", "replace")
-        return None if "\ufffd" in text or _NOT_WESTERN.search(value) else text
 
 
 def encoding_of(head: bytes, given: str | None) -> str | None:
-    """The encoding to convert a file from. `given` spares those that show their own."""
-    shown = json.detect_encoding(head)  # by a byte-order mark or zero bytes, in any text
-    if shown != "utf-8":
-        return None if shown == "utf-8-sig" else shown
-    if given is None or head.isascii():
+    """The encoding to convert a file from; None for UTF-8. Files in Unicode are spared `given`."""
+    if head.isascii():
         return given
-    try:
-        getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return given
-    return None
+    from charset_normalizer import from_bytes
+
+    end = len(head)
+    while len(head) == HEAD_BYTES and end and head[end - 1] > 127:  # not within a character
+        end -= 4
+    choices = ["utf_8", "utf_16", "utf_32", given or "cp1252"]
+    encoding = getattr(from_bytes(head[:end], cp_isolation=choices).best(), "encoding", given)
+    return None if encoding == "utf_8" else encoding
 
 
 class AsUtf8:
@@ -46,5 +37,5 @@ class AsUtf8:
         self._text = io.TextIOWrapper(stream, encoding, "replace", newline="")
 
     def read(self, size: int) -> bytes:
-        # What did not decode becomes a byte that `decoded` refuses, in its own row.
+        # What did not decode stays unreadable, and so spoils only its own row.
         return self._text.read(size).encode(errors="replace").replace("\ufffd".encode(), b"\x81")

@@ -17,6 +17,7 @@ from streamcm.monitoring.settings import Settings
 from streamcm.sources.files import Piece, plan
 from streamcm.sources.locations import Source
 from streamcm.sources.pieces import Batch, Dialect, Progress, reporter
+from streamcm.sources.strays import refuse_strays
 
 _LARGEST_TASK = 256 << 20  # bytes
 
@@ -80,6 +81,7 @@ def evaluate(
             _count_batch(monitor._counts, piece, batch)
             monitor._settled(exactly=False)
             report(batch.progress)
+    refuse_strays(monitor, pieces, pieces)
     return monitor
 
 

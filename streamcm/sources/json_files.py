@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,10 +12,10 @@ import pyarrow as pa
 from streamcm.counting.arrow import nulls_of
 from streamcm.metrics.margins import Array
 from streamcm.sources import lines
-from streamcm.sources.encodings import NAME_THE_ENCODING, NOT_UTF8, decoded
+from streamcm.sources.encodings import NAME_THE_ENCODING, NOT_UTF8
 from streamcm.sources.json_arrays import array_blocks, is_array
 from streamcm.sources.json_keys import Keys
-from streamcm.sources.json_parser import JsonParser, Part, Refused
+from streamcm.sources.json_parser import JsonParser, Part
 from streamcm.sources.json_values import BLANK
 from streamcm.sources.lines import Block
 from streamcm.sources.locations import File
@@ -24,7 +23,6 @@ from streamcm.sources.pieces import Batch, Piece, Request, even_ranges, reading
 from streamcm.sources.streams import Stream, open_stream
 
 _FEW_BYTES = 1 << 15
-_TEXT = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 
 def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piece] | None:
@@ -99,7 +97,7 @@ def _batches(
     for block in blocks:
         keys.learn(block.data)
         parts, refused = parser.parse(block.data, keys.paths.values())
-        if not parser.were_usual and (mended := _mended(block.data, keys, parts, refused)):
+        if not parser.were_usual and (mended := _respelled(block.data, keys, parts)):
             parts, refused = parser.parse(mended, keys.paths.values())
         malformed = sum(
             request.skip(
@@ -111,29 +109,20 @@ def _batches(
         for numbers, found in parts:
             columns = {name: found[path] for name, path in keys.paths.items()}
             columns |= {name: pa.nulls(len(numbers)) for name in keys.missing}
-            texts = frozenset(name for name, each in columns.items() if each.type == pa.string())
-            yield Batch(columns, len(numbers), partial(_place, block, numbers), texts)
+            yield Batch(columns, len(numbers), partial(_place, block, numbers), frozenset(columns))
         nothing = dict.fromkeys([*keys.paths, *keys.missing], pa.nulls(0))
         yield Batch(nothing, 0, block.place, malformed=malformed, progress=block.progress)
 
 
-def _mended(data: bytes, keys: Keys, parts: list[Part], refused: Refused) -> bytes | None:
-    """The lines with their text in UTF-8 and their keys in one letter case, if that changes any."""
-    undecoded = [line for line, cause in refused.items() if cause == NOT_UTF8]
+def _respelled(data: bytes, keys: Keys, parts: list[Part]) -> bytes | None:
+    """The lines with their keys in one letter case, if that may fill any gap."""
     gaps = [at[nulls_of(each)] for at, found in parts for each in found.values() if each.null_count]
-    if not (undecoded or (gaps and keys.may_be_in_another_case(data))):
+    if not (gaps and keys.may_be_in_another_case(data)):
         return None
     each_line = data.split(b"\n")
-    for line in undecoded:
-        each_line[line] = _TEXT.sub(_in_utf8, each_line[line])
-    for line in np.unique(np.concatenate([undecoded, *gaps])).astype(int).tolist():
+    for line in np.unique(np.concatenate(gaps)).tolist():
         each_line[line] = keys.respelled(each_line[line])
     return b"\n".join(each_line)
-
-
-def _in_utf8(quoted: re.Match[bytes]) -> bytes:
-    text = decoded(quoted[0])
-    return quoted[0] if text is None else text.encode()
 
 
 def _place(block: Block, numbers: Array, row: int) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from streamcm.errors import InputError, shown
 from streamcm.sources.columns import Path, find, no_such_column
+from streamcm.sources.encodings import HAS_ZERO_BYTES
 from streamcm.sources.locations import File
 
 _SAMPLE_LINES = 100
@@ -60,6 +61,8 @@ class Keys:
     def error(self, name: str) -> InputError:
         if not self._start:
             return InputError(f"{self.file.name} is an empty array")
+        if b"\0" in self._start:
+            return InputError(f"{self.file.name} {HAS_ZERO_BYTES}")
         if not self._first_paths:
             return InputError(
                 f"{self.file.name} is not JSON Lines, with one object on each line, "

@@ -70,13 +70,12 @@ class Stream(Peekable):
 
     def identify(self, path: str, dialect: Dialect) -> None:
         """Find the format, and convert any other encoding. Call this before reading."""
-        start = self.peek(256)
-        format = dialect.format or format_of(path, start)
-        if format not in BINARY_SIGNATURES:
-            head = self.peek(HEAD_BYTES) if dialect.encoding else start
-            if encoding := encoding_of(head, dialect.encoding):
-                encoded = Peekable(self._stream, self._ahead)
-                self._stream, self._ahead, self.is_as_stored = AsUtf8(encoded, encoding), b"", False
+        format = dialect.format or format_of(path, self.peek(256))
+        if format not in BINARY_SIGNATURES and (
+            encoding := encoding_of(self.peek(HEAD_BYTES), dialect.encoding)
+        ):
+            encoded = Peekable(self._stream, self._ahead)
+            self._stream, self._ahead, self.is_as_stored = AsUtf8(encoded, encoding), b"", False
         self.format = format or text_format_of(self.peek(256))
 
     def progress(self) -> int:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from streamcm.counting.time_days import day_number_signs, days_or_seconds
+from streamcm.counting.time_days import are_like_days, days_or_seconds
 from streamcm.errors import InputError, shown
 from streamcm.monitoring.join_screening import Absent
 from streamcm.monitoring.monitor import Monitor
@@ -17,6 +16,7 @@ from streamcm.monitoring.rows import place_of
 from streamcm.sources.files import Batch, Dialect, plan
 from streamcm.sources.locations import Source
 from streamcm.sources.pieces import Progress, reporter
+from streamcm.sources.strays import refuse_strays
 from streamcm.storage.sql.store import Partition, Store
 
 _ROWS_A_SAVE = 1 << 20
@@ -65,16 +65,14 @@ def evaluate_joined(
         is_unmet = tally.keys() & {"waiting", "expired"} and "conflict" not in tally
         if len(examples) == 2 and is_unmet and not tally["counted"]:
             raise _never_met(examples[False], examples[True])
-        return store.monitor()
+        refuse_strays(monitor := store.monitor(), labels, predictions)
+        return monitor
 
 
 def _never_met(*ids: Any) -> InputError:
-    # pandas writes 7 as 7.0 once a column has a gap, and then no id meets its like.
-    decimals = sum(isinstance(id, str) and bool(re.fullmatch(r"\d+[.,]0+", id)) for id in ids)
     return InputError(
         f"no label meets a prediction: the predictions' ids are like {shown(ids[0])} and the "
-        f"labels' like {shown(ids[1])}. Ids keep their spelling"
-        + (", so save both without decimals" if decimals == 1 else "")
+        f"labels' like {shown(ids[1])}"
     )
 
 
@@ -86,7 +84,7 @@ def _check_not_day_numbers(store: Store, batch: Batch) -> None:
         times = settings.time_reader.many(batch.columns[name], check_range=False)
     except InputError:  # the join says which row is at fault
         return
-    if day_number_signs(batch.columns[name], times):
+    if are_like_days(batch.columns[name], times):
         raise days_or_seconds(place_of(name))
 
 

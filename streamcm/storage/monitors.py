@@ -66,8 +66,8 @@ def write(monitor: Monitor) -> tuple[dict[str, Any], dict[str, pa.Array]]:
         "labels": None if export.label_status is None else export.label_status.as_json(),
         "left_out": reason_details(export.left_out),
     }
-    if +export.day_signs:  # a worker's share, whose times only the whole can judge
-        details["day_signs"] = dict(sorted(export.day_signs.items()))
+    if export.like_days:  # a worker's share, whose times only the whole can judge
+        details["like_days"] = export.like_days
     return details, columns | quantity_columns(cells)
 
 
@@ -108,7 +108,7 @@ def read(contents: Contents) -> Monitor:
     counts.add_entries(cells, int(outcomes.events_in(cells).events.sum()))
     if details["labels"] is not None:
         counts.label_status = LabelStatus.from_json(details["labels"])
-    counts.day_signs.update({sign: int(n) for sign, n in details.get("day_signs", {}).items()})
+    counts.like_days = int(details.get("like_days", 0))
     counts.left_out = read_reasons(details["left_out"])
     return Monitor._around(counts)
 

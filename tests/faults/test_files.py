@@ -223,7 +223,7 @@ def as_text(kind, pairs):
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "json"])
 class TestEncodings:
-    @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be", "utf-32", "utf-8-sig"])
+    @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-32", "utf-8-sig"])
     @pytest.mark.parametrize("plain_rows", [0, 3000])
     def test_classes_keep_their_names(self, read, kind, encoding, plain_rows):
         words = ["é", "è", "São", "Größe", "5 €", "créée"]
@@ -233,22 +233,36 @@ class TestEncodings:
         assert right_of(monitor) == (plain_rows + 1, plain_rows + 7)
 
     @pytest.mark.parametrize(
-        ("encoding", "yes", "no"), [("cp1251", "да", "нет"), ("shift_jis", "はい", "表示")]
+        ("encoding", "yes", "no"),
+        [("cp1251", "да", "нет"), ("shift_jis", "はい。", "表示"), ("utf-16-be", "sí", "no")],
     )
     def test_other_scripts_ask_for_their_encoding(self, read, kind, encoding, yes, no):
         data = as_text(kind, [(yes, yes)]).encode(encoding)
-        with pytest.raises(InputError, match=r"(row|item) \d: .*--encoding"):
+        with pytest.raises(InputError, match="--encoding"):
             read(f"a.{kind}", data)
         data = as_text(kind, [(yes, yes), (yes, no)]).encode(encoding)
         assert set(read(f"a.{kind}", data, encoding=encoding).snapshot().labels) == {yes, no}
 
-    @pytest.mark.parametrize("encoding", [None, "utf-8"])
-    def test_a_bad_byte_spoils_only_its_row(self, read, kernels, kind, encoding):
+    @pytest.mark.parametrize(("encoding", "bad"), [(None, b"\x81"), ("utf-8", b"\xff")])
+    def test_a_bad_byte_spoils_only_its_row(self, read, kernels, kind, encoding, bad):
         text = as_text(kind, [("thé", "thé"), ("thé?", "thé"), ("thé", "a")])
-        data = text.encode().replace(b"?", b"\xff")
+        data = text.encode().replace(b"?", bad)
         monitor = read(f"a.{kind}", data, bad_rows="skip", encoding=encoding)
         assert monitor.tally == {"received": 3, "counted": 2, "bad_row": 1}
         assert list(monitor.snapshot().labels) == ["a", "thé"]
+
+    @pytest.mark.parametrize("shift", range(4))
+    def test_a_character_may_straddle_the_first_megabyte(self, save, kind, shift):
+        pairs = [("a" * 1000, "a" * shift), *[("é" * 20, "Ärger und Überraschung")] * 15_000]
+        frozen = evaluate(save(f"a.{kind}", as_text(kind, pairs)), **COLUMNS).snapshot()
+        assert "Ärger und Überraschung" in frozen.labels
+
+    def test_a_first_accent_past_the_first_megabyte_asks_for_the_encoding(self, save, kind):
+        text = as_text(kind, [("a" * 100, "b")] * 11_000 + [("thé", "thé")])
+        path = save(f"a.{kind}", text.encode("cp1252"))
+        with pytest.raises(InputError, match=r"1100[12]: .*--encoding\), such as cp1252"):
+            evaluate(path, **COLUMNS)
+        assert evaluate(path, **COLUMNS, encoding="cp1252").snapshot()["thé", "thé"] == 1
 
     def test_a_named_encoding_spares_files_in_unicode(self, save, kind):
         text = as_text(kind, [("да", "да")])

@@ -318,8 +318,6 @@ class TestJsonLines:
         found = batches(save("a.jsonl", "\ufeff" + text))
         assert sorted(rows_of(found), key=lambda row: row[1]) == rows
         assert places(found) == [2 * p + 1 for _, p in rows_of(found)]
-        for batch in found:
-            assert batch.untyped == ({"t"} if batch.columns["t"].type == pa.string() else set())
 
     @pytest.mark.parametrize("pack", [bytes, gzip.compress])
     def test_a_key_may_start_late_or_in_another_file(self, save, tmp_path, tiny_pieces, pack):

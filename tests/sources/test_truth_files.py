@@ -61,10 +61,11 @@ def test_csv_ids_keep_their_spelling_and_meet_typed_ones(tmp_path):
     assert monitor.snapshot().accuracy() == 1
 
 
-def test_ids_saved_with_decimals_on_one_side_are_named_as_the_cause(join):
-    with pytest.raises(InputError, match=r"like '7' and the labels' like '7\.0'"):
-        join(["7,1"], ["7.0,1"])
-    assert join(["7.0,1"], ["7.0,1"]).tally["counted"] == 1
+def test_a_stray_label_is_placed_in_its_file(join):
+    arguments = [f"{n},1" for n in range(20)], [f"{n},{'?' if n == 7 else 1}" for n in range(20)]
+    with pytest.raises(InputError, match=r"l\.csv, row 9, column 'label': '\?' is a stray"):
+        join(*arguments)
+    assert join(*arguments, bad_rows="skip").snapshot().n == 19
 
 
 def test_a_bad_row_is_placed_in_its_file_and_no_ids_stay_on_disk(join, tmp_path, monkeypatch):

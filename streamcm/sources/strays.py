@@ -1,0 +1,34 @@
+"""A value is known for a stray only when all are counted, so its row is looked for afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from streamcm.errors import InputError
+from streamcm.monitoring.join_screening import distinct_labels
+from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.outcomes import stray_cause
+from streamcm.monitoring.rows import place_of
+from streamcm.monitoring.spellings import as_spelling
+from streamcm.sources.pieces import Piece
+
+
+def refuse_strays(monitor: Monitor, truths: Sequence[Piece], predictions: Sequence[Piece]) -> None:
+    settings, counts = monitor.settings, monitor._counts
+    if settings.bad_rows == "skip" or not counts.events:
+        return
+    reading = counts.reading()
+    for side, value in reading.strays(*counts.outcomes.values()):
+        reading.check(None, False)  # a whole column of scores has a message of its own
+        name = (settings.true, settings.pred or "")[side]
+        row = _first_row(name, value, (truths, predictions)[side])
+        raise InputError(f"{row}{place_of(name)}: {stray_cause(value)}")
+
+
+def _first_row(name: str, value: object, pieces: Sequence[Piece]) -> str:
+    """Empty if the value came through a pipe, which cannot be read again."""
+    for batch in (b for piece in pieces if not piece.file.is_pipe for b in piece.batches()):
+        values, places = distinct_labels(batch.columns[name], name in batch.untyped)
+        if as_spelling(value) in (spelled := list(map(as_spelling, values))):
+            return f"{batch.place(int((places == spelled.index(as_spelling(value))).argmax()))}, "
+    return ""
