@@ -28,7 +28,7 @@ class DecayClock:
         self.landmark = 0
         if isinstance(window.half_life, str):
             self._half_life: float = microseconds(window.half_life, "half_life")
-            self._max_gap = microseconds(str(window.max_gap), "max_gap")
+            self._max_gap = microseconds(window.max_gap, "max_gap") if window.max_gap else 2**62
             self._reader = TimeReader(None, None)
         else:
             self._half_life = window.half_life

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from numbers import Integral, Real
 
 from streamcm.counting.durations import describe, microseconds
 from streamcm.errors import InputError, shown
-
-_GAP_IN_HALF_LIVES = 10_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,22 +30,20 @@ class Last:
 class Decay:
     """Each event's weight halves every `half_life`: a number of events, or a time such as "10m".
 
-    By time, ages are counted from the stream's clock, which a minority of wrong times cannot move.
-    An event more than `max_gap` (10,000 half-lives) ahead of the latest one is refused.
+    By time, ages are counted from the stream's clock, which a few wrong times cannot move.
+    With `max_gap`, an event that is further than that ahead of the latest one is refused.
     """
 
     half_life: float | str
-    max_gap: str | None
+    max_gap: str | None = field(compare=False)
 
     def __init__(
         self, half_life: float | str | timedelta, max_gap: str | timedelta | None = None
     ) -> None:
         life: float | str
         if isinstance(half_life, str | timedelta):
-            span = microseconds(half_life, "half_life")
-            life = describe(span)
-            default = min(span * _GAP_IN_HALF_LIVES, 2**58)
-            gap = describe(default if max_gap is None else microseconds(max_gap, "max_gap"))
+            life = describe(microseconds(half_life, "half_life"))
+            gap = None if max_gap is None else describe(microseconds(max_gap, "max_gap"))
         elif not isinstance(half_life, Real) or not 0 < half_life < math.inf:
             raise InputError(
                 "half_life must be a positive number of events or a time such as '10m', "
@@ -67,7 +63,7 @@ class Decay:
     def __repr__(self) -> str:
         if not isinstance(self.half_life, str):
             return f"Decay(half_life={self.half_life:.15g})"
-        gap = "" if self == Decay(self.half_life) else f", max_gap={self.max_gap!r}"
+        gap = "" if self.max_gap is None else f", max_gap={self.max_gap!r}"
         return f"Decay(half_life={self.half_life!r}{gap})"
 
 

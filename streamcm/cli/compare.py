@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streamcm.cli import checks
 from streamcm.cli.config import config_option
+from streamcm.cli.notes import skipped_answers
 from streamcm.cli.options import option
 from streamcm.cli.output import write
 from streamcm.cli.tuning_flags import file_flags, file_settings, level_flag
@@ -18,6 +19,7 @@ from streamcm.display.text import visible
 from streamcm.errors import InputError, shown
 from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.monitoring.comparison import check_names, compare
+from streamcm.monitoring.monitor import Monitor
 from streamcm.sources.compare_files import compare_files
 from streamcm.storage.states import load
 
@@ -39,7 +41,7 @@ def command(files: tuple[str, ...], metric: str | None, **given: Any) -> None:
     --fail-under and --fail-over judge the winner.
     """
     limits = checks.limits_from(given["fail_under"], given["fail_over"])
-    table = _ranking(files, metric, given)
+    table = _ranking(files, metric, given, quietly=False)
     if {*files} <= {"-"} and any(limit.metric not in table.column_names for limit in limits):
         raise InputError("a limit on another metric reads the data again, so name a file")
     failures: list[str] = []
@@ -53,10 +55,12 @@ def command(files: tuple[str, ...], metric: str | None, **given: Any) -> None:
     checks.fail_if_any(failures)
 
 
-def _ranking(files: tuple[str, ...], metric: str | None, given: dict[str, Any]) -> pa.Table:
+def _ranking(
+    files: tuple[str, ...], metric: str | None, given: dict[str, Any], *, quietly: bool = True
+) -> pa.Table:
     if (settings := file_settings(files, dict(given))) is None:
         check_names(files)
-        states = {path: load(path).snapshot() for path in files}
+        states = {path: _complete(path, quietly) for path in files}
         unset = all(getattr(state, "threshold", 0) is None for state in states.values())
         return compare(states, metric or _usual(unset), level=given["interval"])
     scores, threshold = bool(given["score"]), given["threshold"]
@@ -73,6 +77,14 @@ def _ranking(files: tuple[str, ...], metric: str | None, given: dict[str, Any]) 
         threshold=threshold,
         **settings,
     )
+
+
+def _complete(path: str, quietly: bool) -> Any:
+    state: Any = load(path)
+    whole, passed_over = state._complete() if isinstance(state, Monitor) else (state, None)
+    for note in filter(None, () if quietly else (skipped_answers(state), passed_over)):
+        click.echo(visible(f"{path}: {note}"), err=True)
+    return whole.snapshot()
 
 
 def _usual(only_scores: bool) -> str:

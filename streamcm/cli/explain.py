@@ -7,10 +7,12 @@ from typing import Any
 import click
 
 from streamcm.cli.config import config_option
+from streamcm.cli.notes import skipped_answers
 from streamcm.cli.options import either, option, positive_flag, slice_filter, switch
 from streamcm.cli.positive import load_with_positive
 from streamcm.cli.tuning_flags import COST, costs_from
 from streamcm.display.explanation import explanation_json, explanation_text
+from streamcm.display.text import visible
 from streamcm.errors import InputError, shown
 from streamcm.monitoring.explanation import explain
 
@@ -54,6 +56,9 @@ def command(state: str, other: str | None, **given: Any) -> None:
         by=() if given["no_slices"] else given["by"] or None,
         where=slice_filter(given["where"]),
     )
+    for path, each in zip((state, other), states, strict=True) if other else ():
+        if note := skipped_answers(each):
+            click.echo(visible(f"{path}: {note}"), err=True)
     if given["format"] == "json":
         click.echo(explanation_json(found, given["top"]))
     else:

@@ -19,6 +19,8 @@ def notes_on(state: Any, rows: int, chosen: list[Spelling] | None = None) -> lis
     else:
         is_whole = tally["counted"] == tally["received"] > 0
         notes = [] if is_whole else [tally_line(tally)]
+    if 0 < tally["received"] == tally.get("bad_row"):
+        notes.append("Every row is bad. Without --skip-bad-rows, the first one's cause is named.")
     if tally["counted"] and not rows:
         notes.append("No window or slice matches.")
     is_monitor = isinstance(state, Monitor)
@@ -36,11 +38,17 @@ def notes_on(state: Any, rows: int, chosen: list[Spelling] | None = None) -> lis
         )
     labels = state._reading().labels if is_monitor else state.labels
     if absent := [label for label in chosen or () if Named(labels).place(label) is None]:
-        notes.append(f"--average-over names {listed(absent)}, which never occurs.")
+        notes.append(f"No event has {listed(absent)}, named in --average-over.")
     notes += cautions(state) + _lookalikes(true | predicted, "classes")
     for values in state._export().slices if is_monitor else ():
         notes += _lookalikes(set(resolved_slices(values)), "slices")
     return notes + _binning(state)
+
+
+def skipped_answers(state: Any) -> str | None:
+    """For a state that is set beside another, which may have counted such events as misses."""
+    has_skipped = state.tally.keys() & {"missing_prediction", "undeclared_label"}
+    return tally_line(state.tally) if has_skipped else None
 
 
 def check_positive_occurs(monitor: Monitor) -> None:

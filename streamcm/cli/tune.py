@@ -17,7 +17,7 @@ from streamcm.cli.output import check_not_an_input, write
 from streamcm.cli.tuning_flags import COST, costs_from, file_flags, file_settings, level_flag
 from streamcm.display import tables
 from streamcm.display.figures import check_plot_path, save_figure, sized_figure
-from streamcm.display.text import aligned, amount_text, metric_text, value_text, visible
+from streamcm.display.text import NO_ANSWER, aligned, amount_text, metric_text, value_text, visible
 from streamcm.errors import InputError, shown
 from streamcm.metrics.intervals import normal_quantile
 from streamcm.metrics.score_catalog import SCORE_METRICS
@@ -79,7 +79,7 @@ def command(files: tuple[str, ...], metric: str | None, plot: str | None, **give
         table = table.drop_columns("sparse").append_column("sparse", of_scores["sparse"])
     found = {"threshold": threshold, "flagged": matrix.tp() + matrix.fp()}
     if costs:
-        found["cost"] = sum(matrix[cell] * cost for cell, cost in costs.items())
+        found["cost"] = matrix.cost(costs)
 
     if plot:
         save_figure(lambda figure: _draw(scores, matrix, figure), plot)
@@ -134,6 +134,8 @@ def _text(
     labels = list(map(value_text, matrix.labels))
     columns = zip(labels, matrix.to_numpy().T.tolist(), strict=True)
     grid = [["true \\ predicted", *labels], *([n, *map(amount_text, c)] for n, c in columns)]
+    if matrix.unanswered:
+        grid.append([NO_ANSWER, *(amount_text(matrix[label, None]) for label in matrix.labels)])
     titles = {"": "value", "_low": f"{100 * level:g}% low", "_high": "high"}
     values = ([title, *(metric_text(row[n + end]) for n in names)] for end, title in titles.items())
     notes = ["The threshold was chosen on these events, so expect a little less on new ones."]

@@ -22,6 +22,10 @@ _LOWEST, _HIGHEST = -(2**63), 2**64 - 1
 # A leading zero makes a code, not a number. "1,000" could be a thousand, so it stays text.
 _WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,19}))(?:\.0*(?:[eE]\+?0+)?|,00?)?")
 _IMMUTABLE = (str, int, float, bytes, date, enum.Enum, np.number, np.bool_)
+_OF_A_LIST = (
+    ". If it is one event's set of labels, there is multilabel. If it is a whole column, save a "
+    "row for each event"
+)
 _BOOLEANS = {"false": 0, "true": 1}
 _NOT_AVAILABLE = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"})
 _NOT_AVAILABLE |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # from spreadsheets
@@ -47,6 +51,10 @@ class Spelling:
     @property
     def says_missing(self) -> bool:
         return self.text.lower() in _NOT_AVAILABLE
+
+    @property
+    def is_never_a_class(self) -> bool:
+        return self.says_missing and self.text.lower() not in ("na", "n/a", "none")
 
 
 def plain(value: Any) -> Any:
@@ -79,7 +87,7 @@ def as_label(value: Any) -> Label | None:
         if isinstance(value, bytes):
             return _checked_text(value.decode(errors="surrogateescape"))
         if not isinstance(value, Number) or isinstance(value, complex):
-            hint = ". For sets of labels there is multilabel" * isinstance(value, list | set)
+            hint = _OF_A_LIST * isinstance(value, list | set)
             raise InputError(
                 f"{shown(value)} cannot be a class: use a whole number, a boolean or text{hint}"
             )

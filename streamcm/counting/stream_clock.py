@@ -75,6 +75,20 @@ def _end_of_stream(starts: Array, events: Array, tick: int, sure: int) -> int:
     return int((stop if events[start:stop].sum() >= events[stop:].sum() else start) - 1)
 
 
+def beginning_of(starts: Array, events: Array, tick: int) -> int:
+    """The place of the stream's first tick, after any thin stretch such as slow clocks leave."""
+    if not events.any():
+        return 0
+    before, ages = events.cumsum() - events, starts - starts[0]
+    first, last = before.searchsorted(events.sum() * np.array([_SHARE, 1 - _SHARE]), "right") - 1
+    pace = events[first : last + 1].sum() / (ages[last] - ages[first] + tick)
+    place = int((before - _THIN * pace * ages)[: first + 1].argmin())
+    # A stream that merely grew keeps its beginning.
+    reach, apart = min(ages[place], ages[-1] + tick - ages[place]), ages - ages[place]
+    earlier, later = (events[(at <= apart) & (apart < at + reach)].sum() for at in (-reach, 0))
+    return place if earlier <= _THIN * later else 0
+
+
 @dataclass
 class Clock:
     """For an endless stream: `ticks` pairs the start of each recent tick with its events."""

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from streamcm.display.text import UNDEFINED, aligned, clipped, metric_text, value_text, visible
+from streamcm.display.text import (
+    NO_ANSWER,
+    UNDEFINED,
+    aligned,
+    clipped,
+    metric_text,
+    value_text,
+    visible,
+)
 
 if TYPE_CHECKING:
     from streamcm.monitoring.explanation import Explanation
@@ -58,7 +66,8 @@ def _table_text(table: pa.Table) -> str:
     columns = []
     for place, (name, values) in enumerate(table.to_pydict().items()):
         if place < keys:
-            cells = [clipped(value_text(value), 40) for value in (name, *values)]
+            blank = NO_ANSWER if name == "predicted" else None
+            cells = [clipped(value_text(blank if v is None else v), 40) for v in (name, *values)]
         else:
             spell = (
                 _signed if name in _EFFECTS else "{:,}".format if name[0] == "n" else metric_text

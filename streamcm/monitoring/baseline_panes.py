@@ -6,14 +6,28 @@ import numpy as np
 
 from streamcm.counting.cells import Cells, FrozenCells
 from streamcm.counting.stores import ranks_in
+from streamcm.counting.stream_clock import beginning_of
 from streamcm.metrics.margins import Array
 from streamcm.monitoring.panes import TIMELESS, Panes
 from streamcm.monitoring.rows import PANE, SLICE
+from streamcm.monitoring.windows import Window
 
 BASELINE_WINDOWS = 64
 
 
-def folded(cells: FrozenCells, starts: Array, panes: Panes, sizes: tuple[int, ...]) -> Cells:
+def first_pane(starts: Array, events: Array, window: Window, horizon: int | None = None) -> int:
+    """When the stream began. Folding leaves a hole before `horizon`, which is no sign of that."""
+    is_timed = (starts != TIMELESS) & (events > 0)
+    if horizon is not None and events[~is_timed].any():
+        is_timed &= starts < horizon
+    order = np.flatnonzero(is_timed)[starts[is_timed].argsort()]
+    place = beginning_of(starts[order], events[order], window.nominal_pane)
+    return int(starts[order[place]]) if place else TIMELESS
+
+
+def folded(
+    cells: FrozenCells, starts: Array, events: Array, panes: Panes, sizes: tuple[int, ...]
+) -> Cells:
     """The cells, whose panes begin at `starts`, under the codes of the new `panes`."""
     assert panes.window is not None
     is_early = panes.is_early(starts)
@@ -26,7 +40,10 @@ def folded(cells: FrozenCells, starts: Array, panes: Panes, sizes: tuple[int, ..
 
     early = [np.unique(keys_of(p.codes)) for p in cells.only(np.flatnonzero(is_early)).chunks()]
     keys = np.unique(np.concatenate([np.empty(0, np.int64), *early]))
-    places = ranks_in(keys // max(len(starts), 1))
+    # What slow clocks dated before the stream must not crowd out its real first panes.
+    slices, pane_ranks = np.divmod(keys, max(len(starts), 1))
+    has_begun = starts[order[pane_ranks]] >= first_pane(starts, events, panes.window)
+    places = ranks_in(2 * slices + has_begun)
     kept = keys[places < BASELINE_WINDOWS * panes.window.span]
 
     usual, apart = panes.adopt(np.where(is_early, TIMELESS, starts)), np.zeros_like(ranks)

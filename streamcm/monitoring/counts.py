@@ -232,15 +232,14 @@ class MonitorCounts:
             self.panes = panes
             return
         sizes = len(self.slices), *self.outcomes.sizes
-        self.cells, self.panes = folded(self.cells.frozen(), starts, panes, sizes), panes
+        activity = self.activity()
+        before = activity.events[: len(starts)]
+        self.cells, self.panes = folded(self.cells.frozen(), starts, before, panes, sizes), panes
         self._panes_when_folded = len(panes)
-        if (activity := self._activity) is not None:
-            codes = np.array(
-                [panes.vocabulary.codes.get(at, 0) for at in starts.tolist()], np.int32
-            )
-            events = np.zeros(len(panes), np.int64)
-            np.add.at(events, codes, activity.events[: len(codes)])
-            activity.refolded(codes, events)
+        codes = np.array([panes.vocabulary.codes.get(at, 0) for at in starts.tolist()], np.int32)
+        events = np.zeros(len(panes), np.int64)
+        np.add.at(events, codes, before)
+        activity.refolded(codes, events)
 
     def _lengths(self) -> list[int]:
         return [len(each.values) for each in (self.panes.vocabulary, *self._vocabularies)]

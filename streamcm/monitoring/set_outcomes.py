@@ -157,7 +157,8 @@ class SetOutcomes(Outcomes):
         if label is None:
             return MISSING
         if self._declared is None:
-            return self._labels.code(label)
+            is_missing = isinstance(label, Spelling) and label.is_never_a_class
+            return MISSING if is_missing else self._labels.code(label)
         if (place := self._declared.place(label)) is None:
             return UNDECLARED
         declared = self._declared.labels[place]

@@ -19,7 +19,6 @@ from streamcm.monitoring.spellings import any_spelled, as_spelling
 # How many events have each true value, and each predicted one. Asking may cost a pass over them.
 EventsByValue = Callable[[], tuple[Array, Array]]
 
-_MAY_BE_CLASSES = ("na", "n/a")
 _WITNESSES = 3
 
 
@@ -91,7 +90,7 @@ def meanings_of(
     for value in (truths | guesses) - texts - numbers.keys():
         # NA may be North America, if the model and the truth both use it about as much.
         if value.text.lower() == "none" or (
-            value.text.lower() in _MAY_BE_CLASSES
+            not value.is_never_a_class
             and value in truths & guesses
             and 10 * min(seen(0)[value], seen(1)[value]) >= max(seen(0)[value], seen(1)[value])
         ):

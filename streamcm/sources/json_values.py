@@ -111,7 +111,10 @@ def wider(old: pa.DataType, new: pa.DataType) -> pa.DataType:
 
 def _type_of(value: Any, path: Path) -> pa.DataType:
     if isinstance(value, dict):
-        raise ValueError(f"column {shown('.'.join(path))} holds an object; name one of its fields")
+        raise ValueError(
+            f"column {shown('.'.join(path))} holds an object; name one of its fields. If it is a "
+            "whole column, as pandas writes them, save with to_json(orient='records')"
+        )
     if isinstance(value, list):
         item = _NULL
         for each in value:

@@ -108,8 +108,7 @@ class _Table:
             return self.folder
         raise InputError(
             f"{self.parts[min(self.parts)].name} is part of the Delta table {name}, whose log says "
-            "which rows count. Name the table's folder, and choose rows with by= (--by) and "
-            "where= (--where)"
+            "which rows count. Name the table's folder, and slice it with by= (--by)"
         )
 
 

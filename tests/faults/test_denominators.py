@@ -261,7 +261,7 @@ def test_chosen_classes_are_gated_and_need_an_average():
     assert run(f"{line} --fail-under micro_f1=0.3").exit_code == 0
     assert run(f"{line} --fail-under micro_f1=0.34").exit_code == 1
     assert "chooses the classes of an average" in run(f"{line} --metric accuracy").stderr
-    assert "'Per', which never occurs" in run(line.replace("PER", "Per")).stderr
+    assert "No event has 'Per'" in run(line.replace("PER", "Per")).stderr
     assert [row["label"] for row in as_json(f"{line} --per-class")["rows"]] == ["LOC", "PER"]
 
 
@@ -324,6 +324,40 @@ def test_incomplete_windows_are_not_gated_and_have_no_interval(chargebacks):
     assert math.isnan(chargebacks.snapshot().interval("fn").high)
     assert chargebacks.snapshot(end="2026-03-01").interval("fn").high > 0
     assert "Labels are incomplete" in html_report(chargebacks.monitor())
+
+
+def test_incomplete_windows_are_not_compared(chargebacks):
+    (late := chargebacks.monitor()).save("late.scm")
+    (other := Monitor(true="t", pred="p")).update_many({"t": [0, 1], "p": [0, 0]})
+    other.save("other.scm")
+    done = run("compare late.scm other.scm --format json")
+    assert json.loads(done.stdout)["rows"][0]["n"] == 60 * 200
+    assert done.stderr.startswith("late.scm: ")
+    assert "incomplete" in done.stderr
+    assert compare({"late": late, "other": other})["n"].to_pylist() == [60 * 200, 2]
+
+
+@pytest.mark.parametrize("command", ["compare", "explain"])
+def test_a_state_that_skipped_unanswered_events_says_so_beside_another(command):
+    for rule in "wrong", "skip":
+        run(f"evaluate --true t --pred p --unanswered {rule} --save {rule}.scm", "t,p\n1,1\n1,\n")
+    assert run(f"{command} skip.scm wrong.scm").stderr == (
+        "skip.scm: Counted 1 of 2 events; left out: 1 missing prediction.\n"
+    )
+
+
+def test_tuning_charges_for_empty_scores():
+    line = "tune --true t --score s --cost 1,0=5 --cost 0,1=1"
+    done = run(line, "t,s\n1,0.9\n0,0.1\n1,\n0,\n")
+    assert "at a cost of 6." in done.stdout
+    assert "(no answer)" in done.stdout
+
+
+def test_null_is_no_label_in_a_set_unless_it_is_declared():
+    line = "evaluate --true t --pred p --separator | --metric micro_recall"
+    text = "t,p\na,a\na,null\na,NaN\nnull,null\nNA,NA\n"
+    assert as_json(line, text)["rows"] == [{"n": 4, "micro_recall": 0.5, "unanswered": 2}]
+    assert as_json(f"{line} --labels a,null,NaN,NA", text)["rows"][0]["micro_recall"] == 0.6
 
 
 def test_without_a_default_a_window_far_below_the_usual_coverage_is_incomplete():

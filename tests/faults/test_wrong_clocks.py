@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 from streamcm import (
     ConfusionMatrix,
     Decay,
+    Drop,
     Floor,
     LateLabels,
     Monitor,
     ScoreHistogram,
+    Silence,
     Store,
     load,
 )
@@ -163,6 +165,42 @@ def test_one_event_a_year_ahead_outweighs_no_other(kind, position):
     assert matrix.total_weight == pytest.approx((0.5 ** ((times[-1] - times) / HOUR)).sum())
 
 
+@pytest.mark.parametrize("wrong", ["0001-01-01", "1970-01-01", "2099-01-01", "9999-12-31"])
+def test_a_decaying_matrix_outlives_a_wrong_first_time(wrong):
+    cm = ConfusionMatrix(window=Decay("1s"))
+    cm.update(1, 0, t=wrong)
+    for _ in range(20):
+        cm.update(1, 1, t="2026-03-01")
+    assert (cm.accuracy(), load(cm.to_bytes()).total_weight) == (1, pytest.approx(20))
+
+
+@pytest.mark.parametrize("keep", [None, "10d"])
+@pytest.mark.parametrize("slow", [90, 400])
+def test_slow_clocks_are_no_baseline_and_no_silence(slow, keep):
+    rng, days = np.random.default_rng(0), np.arange(90).repeat(500)
+    is_wrong = rng.random(len(days)) < np.where(days < 84, 0.1, 0.2)
+    is_slow, found = rng.random(len(days)) < 0.02, []
+    times = np.datetime64("2026-03-01") + days - slow * is_slow
+    for kept in ~is_slow, np.ones(len(days), bool):
+        monitor = Monitor(true="y", pred="p", time="ts", window="1d", keep=keep)
+        columns = {"y": kept[kept], "p": ~is_wrong[kept], "ts": times[kept]}
+        for part in in_batches(columns, 500):
+            monitor.update_many(part)
+            monitor.latest()
+        found.append(monitor.alerts([Drop("accuracy"), Silence()]).to_pylist())
+    assert [row["alert"] for row in found[0]] == ["drop accuracy"]
+    assert found[1] == found[0]
+
+
+@pytest.mark.parametrize("sizes", [np.arange(1, 91) * 20, np.tile([1000, 20, 20], 30)])
+def test_a_stream_that_grows_or_comes_in_bursts_keeps_its_first_windows_as_baseline(sizes):
+    days = np.arange(90).repeat(sizes)
+    is_right = (days < 14) | (np.arange(len(days)) % 3 > 0)
+    monitor = Monitor(true="y", pred="p", time="ts", window="1d")
+    monitor.update_many({"y": days >= 0, "p": is_right, "ts": np.datetime64("2026-03-01") + days})
+    assert monitor.alerts(Drop("accuracy"))["baseline"].to_pylist() == [1]
+
+
 def test_an_event_that_was_ahead_counts_once_the_clock_reaches_it():
     cm, times = ConfusionMatrix(window=Decay("1h")), steady(4000, 40 * HOUR)
     cm.update_many([1] * 2000, [1] * 2000, t=times[:2000])
@@ -207,7 +245,7 @@ def test_wrong_clocks_change_no_window_and_no_weight_of_the_others(stream):
     found = []
     for kept in np.ones(len(times), bool), is_real:
         monitor = Monitor(**COLUMNS, window="1h", keep="12h", by="real")
-        cm = ConfusionMatrix(window=Decay("1h", max_gap="200000d"))
+        cm = ConfusionMatrix(window=Decay("1h"))
         for part in in_batches(right(times[kept], real=is_real[kept]), batch):
             monitor.update_many(part)
             monitor.latest()  # a read makes windows expire

@@ -11,7 +11,12 @@ from streamcm import ConfusionMatrix, Decay, InputError, Last, load
 from streamcm.storage import container
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
-WINDOWS = {"all": None, "last": Last(3), "decay_events": Decay(2), "decay_time": Decay("1s")}
+WINDOWS = {
+    "all": None,
+    "last": Last(3),
+    "decay_events": Decay(2),
+    "decay_time": Decay("1s", "10000s"),
+}
 
 
 def example(name):

@@ -12,7 +12,7 @@ SETTINGS = {
     "scores_all": {"thresholds": [0.12345]},
     "scores_logit": {"scale": "logit"},
     "scores_last": {"window": Last(3)},
-    "scores_decay_time": {"window": Decay("1s")},
+    "scores_decay_time": {"window": Decay("1s", "10000s")},
     "scores_snapshot": {"window": Decay(2)},
 }
 NAMES = [*SETTINGS, "probabilities_all", "probabilities_snapshot"]

@@ -105,6 +105,10 @@ class History:
         return self._by_row(self._whole_events)
 
     @cached_property
+    def window_events(self) -> Array:
+        return np.bincount(self.windows, self.events, len(self.starts)).astype(np.int64)
+
+    @cached_property
     def labelled(self) -> Array:
         return self._by_row(self._whole_events * (self._cells.codes[1] < self.reading.sizes[0]))
 

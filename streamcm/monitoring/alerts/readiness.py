@@ -31,8 +31,7 @@ def closed_before(
         if instant is None:
             raise InputError(f"now: {shown(now)} is not a time")
         return int(window.panes([instant])[0][0])
-    events = np.bincount(history.windows, history.events, len(history.starts)).astype(np.int64)
-    settings = replace(settings, window=window)
+    events, settings = history.window_events, replace(settings, window=window)
     clock = pane_of_clock(settings, history.starts, events, history.horizon, expires=False)
     if clock is None:
         return TIMELESS

@@ -36,7 +36,7 @@ def gaps_in_labels(watch: Watch, rule: Coverage) -> Iterator[Finding]:
 
 def silences(watch: Watch, rule: Silence) -> Iterator[Finding]:
     history, length = watch.history, watch.window.nominal_pane
-    rows = np.flatnonzero((history.windows > 0) & (watch.starts <= watch.closed_before))
+    rows = np.flatnonzero(watch.has_begun & (watch.starts <= watch.closed_before))
     if not len(rows):
         return
     # Calendar windows stray from their nominal length, but never by half of it in all.

@@ -24,6 +24,7 @@ from streamcm.monitoring.alerts.measuring import Observed
 from streamcm.monitoring.alerts.readiness import closed_before, labels_have_come
 from streamcm.monitoring.alerts.rules import USUAL_BASELINE
 from streamcm.monitoring.alerts.shared_swings import without_shared_swings
+from streamcm.monitoring.baseline_panes import first_pane
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.panes import TIMELESS
 from streamcm.monitoring.windows import Tumbling
@@ -82,7 +83,9 @@ class Watch:
         self.judged: list[int] = []  # the first window of each test that has been made
         self.closed_before = closed_before(history, monitor.settings, self.window, complete, now)
         self.starts, self.ends = history.starts[history.windows], history.ends[history.windows]
-        self.is_closed = (history.windows > 0) & (self.ends <= self.closed_before)
+        began = first_pane(history.starts, history.window_events, self.window, history.horizon)
+        self.has_begun = (history.windows > 0) & (self.starts >= began)
+        self.is_closed = self.has_begun & (self.ends <= self.closed_before)
         self.horizon = TIMELESS if history.horizon is None else history.horizon
         # The slices of each window share its budget, so later slices change no earlier verdict.
         self.budgets = budget / np.bincount(history.windows)[history.windows]
