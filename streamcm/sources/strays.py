@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from streamcm.counting.labels import Spelling
 from streamcm.errors import InputError
 from streamcm.monitoring.join_screening import distinct_labels
 from streamcm.monitoring.monitor import Monitor
@@ -15,6 +16,16 @@ from streamcm.sources.pieces import Piece
 
 def refuse_strays(monitor: Monitor, truths: Sequence[Piece], predictions: Sequence[Piece]) -> None:
     settings, counts = monitor.settings, monitor._counts
+    if settings.pred and not settings.multilabel:
+        names = Spelling(settings.true), Spelling(settings.pred)
+        found = [
+            [name in each.codes for name in names] for each in counts.outcomes.vocabularies[1:]
+        ]
+        if found == [[False, True], [True, False]] and names[0].number is None:
+            raise InputError(
+                f"{_first_row(settings.true, names[1], truths)}a second header has the columns in "
+                "another order; give the files one by one instead of joined"
+            )
     if settings.bad_rows == "skip" or not counts.events:
         return
     reading = counts.reading()

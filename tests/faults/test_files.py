@@ -279,6 +279,12 @@ def test_columns_that_are_not_needed_may_hold_any_bytes(read, kernels, data):
     assert right_of(read("a", data)) == (1, 1)
 
 
+def test_joined_files_with_their_columns_swapped_are_refused(save):
+    path = save("a.csv", "label,pred\ncat,dog\npred,label\ncat,dog\n")
+    with pytest.raises(InputError, match="row 3, a second header"):
+        evaluate(path, **COLUMNS, bad_rows="skip")
+
+
 def test_an_unknown_encoding_is_refused(save):
     with pytest.raises(InputError, match="no encoding 'ansi-ish'"):
         evaluate(save("a.csv", "label,pred\n"), **COLUMNS, encoding="ansi-ish")
