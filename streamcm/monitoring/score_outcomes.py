@@ -96,6 +96,9 @@ class ScoreOutcomes(Outcomes):
         return list(self.truth.vocabulary.values), [*edges, None]
 
     def adopt(self, rows: list[Any], columns: list[Any]) -> tuple[Array, Array]:
+        for label in rows:
+            if not isinstance(label, Spelling):
+                _check_truth(self.settings, label)
         codes = edge_codes(self._edges, columns)
         return self._classes.adopt(self.truth, rows), codes
 

@@ -433,7 +433,7 @@ class TestTables:
         assert evaluate(parts[0], **COLUMNS).tally["received"] == len(pq.read_table(parts[0]))
 
     def test_part_of_a_delta_table_is_refused(self, overwritten):
-        with pytest.raises(InputError, match=r"part of the Delta table .*our table,.*--where"):
+        with pytest.raises(InputError, match=r"part of the Delta table .*our table,.*--by"):
             evaluate(overwritten / "day=c", **COLUMNS)
         inside = fs.SubTreeFileSystem(str(overwritten.parent), fs.LocalFileSystem())
         with pytest.raises(InputError, match=r"Delta table.*filesystem="):

@@ -73,7 +73,7 @@ def traffic(seed, size, skill, hour):
     true = (rng.random(size) < skill * scores + (1 - skill) / 2).astype(float)
     true[::10] = np.nan
     times = np.full(size, np.datetime64("2026-03-01T00:00:00") + np.timedelta64(hour, "h"))
-    return {"t": true, "s": scores, "shop": rng.choice(["a", 'b"\n'], size), "ts": times}
+    return {"t": true, "s": scores, "shop": rng.choice(["a", 'b\n"'], size), "ts": times}
 
 
 class Pod:
