@@ -28,6 +28,17 @@ def kernels(request, monkeypatch):
     return request.param
 
 
+@pytest.fixture
+def save(tmp_path):
+    def save(name, data):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data.encode() if isinstance(data, str) else data)
+        return path
+
+    return save
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     """Real predictions, which are not part of the repository."""

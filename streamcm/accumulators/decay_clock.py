@@ -87,6 +87,10 @@ class DecayClock:
             raise InputError(self._too_far(moment))
         return moment
 
+    def note_latest(self, moment: int) -> None:
+        """For an event that waits to be counted, so that `max_gap` is measured from it."""
+        self.latest = max(moment, self.latest or moment)
+
     def moments(self, times: Any, counted: Array) -> Array:
         """As `moment`, for the rows of a batch that are counted. One time may serve them all."""
         if times is None and not self._window.by_time:
@@ -101,6 +105,8 @@ class DecayClock:
             if flags is not None and flags[rows].any():
                 raise RowError(str(cause), int(rows[flags[rows].argmax()]), "t")
         moments: Array = read.micros[rows]
+        if self._window.max_gap is None:
+            return moments
         # A first batch is judged from its middle, so that one slow clock refuses no others.
         start = (
             np.sort(moments)[(len(rows) - 1) // 2 :][:1] if self.latest is None else [self.latest]

@@ -205,7 +205,7 @@ class ScoreHistogram(ScoreReads, Accumulator):
             return
         if isinstance(ledger, TimedLedger):
             self._moments.append(moment := ledger.clock.moment(t))
-            ledger.clock.latest = max(moment, ledger.clock.latest or moment)
+            ledger.clock.note_latest(moment)
         elif t is not None:
             raise InputError("t= belongs to decay by time, as in Decay(half_life='10m')")
         elif can_be_a_key(y_true):

@@ -150,7 +150,7 @@ class SingleEvents(MatrixReads):
         if event < 0:
             counts.left_out[_REASONS[event]] += 1
         elif isinstance(ledger, TimedLedger):
-            ledger.clock.latest = max(moment, ledger.clock.latest or moment)
+            ledger.clock.note_latest(moment)
             self._dated.append((event, weight, moment))
             # A weight of 0 ends every follower, so the ledger will answer.
             boost = ledger.clock.boost(moment) if ledger.leaves_clock(moment) else 0.0

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
@@ -19,7 +21,7 @@ from streamcm.display.text import visible
 from streamcm.errors import InputError, shown
 from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.monitoring.comparison import check_names, compare
-from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.monitor import complete_part
 from streamcm.sources.compare_files import compare_files
 from streamcm.storage.states import load
 
@@ -41,28 +43,32 @@ def command(files: tuple[str, ...], metric: str | None, **given: Any) -> None:
     --fail-under and --fail-over judge the winner.
     """
     limits = checks.limits_from(given["fail_under"], given["fail_over"])
-    table = _ranking(files, metric, given, quietly=False)
+    rank = _ranker(files, given)
+    table = rank(metric)
     if {*files} <= {"-"} and any(limit.metric not in table.column_names for limit in limits):
         raise InputError("a limit on another metric reads the data again, so name a file")
     failures: list[str] = []
     for limit in limits:
-        judged = (
-            table if limit.metric in table.column_names else _ranking(files, limit.metric, given)
-        )
+        judged = table if limit.metric in table.column_names else rank(limit.metric)
         winner = judged["name"].to_pylist().index(table["name"][0].as_py())
         failures += checks.breaches(judged.slice(winner, 1), [limit])
     _show(table, given["format"])
     checks.fail_if_any(failures)
 
 
-def _ranking(
-    files: tuple[str, ...], metric: str | None, given: dict[str, Any], *, quietly: bool = True
+def _ranker(files: tuple[str, ...], given: dict[str, Any]) -> Callable[[str | None], pa.Table]:
+    """Ranks the models by a metric. States are loaded once; predictions are read each time."""
+    if (settings := file_settings(files, dict(given))) is not None:
+        return partial(_ranked_predictions, files, given, settings)
+    check_names(files)
+    states = {path: _snapshot(path) for path in files}
+    unset = all(getattr(state, "threshold", 0) is None for state in states.values())
+    return lambda metric: compare(states, metric or _usual(unset), level=given["interval"])
+
+
+def _ranked_predictions(
+    files: tuple[str, ...], given: dict[str, Any], settings: dict[str, Any], metric: str | None
 ) -> pa.Table:
-    if (settings := file_settings(files, dict(given))) is None:
-        check_names(files)
-        states = {path: _complete(path, quietly) for path in files}
-        unset = all(getattr(state, "threshold", 0) is None for state in states.values())
-        return compare(states, metric or _usual(unset), level=given["interval"])
     scores, threshold = bool(given["score"]), given["threshold"]
     if bool(given["pred"]) == scores:
         raise InputError("name each model's column with --pred, or else each with --score")
@@ -79,10 +85,9 @@ def _ranking(
     )
 
 
-def _complete(path: str, quietly: bool) -> Any:
-    state: Any = load(path)
-    whole, passed_over = state._complete() if isinstance(state, Monitor) else (state, None)
-    for note in filter(None, () if quietly else (skipped_answers(state), passed_over)):
+def _snapshot(path: str) -> Any:
+    whole, passed_over = complete_part(state := load(path))
+    for note in filter(None, (skipped_answers(state), passed_over)):
         click.echo(visible(f"{path}: {note}"), err=True)
     return whole.snapshot()
 

@@ -36,9 +36,10 @@ def notes_on(state: Any, rows: int, chosen: list[Spelling] | None = None) -> lis
             f"{listed(words)} is counted as a class, since both columns hold it. If it means "
             "missing, name the classes with --labels."
         )
-    labels = state._reading().labels if is_monitor else state.labels
-    if absent := [label for label in chosen or () if Named(labels).place(label) is None]:
-        notes.append(f"No event has {listed(absent)}, named in --average-over.")
+    if chosen:
+        known = Named(state._reading().labels if is_monitor else state.labels)
+        if absent := [label for label in chosen if known.place(label) is None]:
+            notes.append(f"No event has {listed(absent)}, named in --average-over.")
     notes += cautions(state) + _lookalikes(true | predicted, "classes")
     for values in state._export().slices if is_monitor else ():
         notes += _lookalikes(set(resolved_slices(values)), "slices")

@@ -24,7 +24,7 @@ from streamcm.display.text import visible
 from streamcm.errors import InputError, import_extra, shown
 from streamcm.metrics.question import is_average
 from streamcm.metrics.score_catalog import SCORE_METRICS
-from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.monitor import Monitor, complete_part
 from streamcm.monitoring.single_state import single_state_results
 from streamcm.monitoring.view import boundary
 
@@ -131,10 +131,8 @@ class Output:
         if not self.limits:
             return []
         names = [limit.metric for limit in self.limits]
-        if isinstance(state, Monitor):
-            state = state._complete()[0]
         chosen = self.chosen if self.per_class or any(map(is_average, names)) else None
-        table = self._table(state, names, None, query, chosen)
+        table = self._table(complete_part(state)[0], names, None, query, chosen)
         if "unlabelled" in table.column_names:  # a row that has no label yet cannot fail
             table = table.filter(to_arrow(table["n"].to_numpy() > 0))
         return list(checks.breaches(table, self.limits))

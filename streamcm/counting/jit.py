@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import sys
 import threading
@@ -102,6 +101,8 @@ def _cached(source: Callable[..., Any]) -> Callable[..., Any] | None:
 @cache
 def _package_digest() -> str | None:
     """Of all the source. None if it has changed since, and so may not be what is running."""
+    import hashlib  # which small jobs never need
+
     digest = hashlib.sha256()
     try:
         for file in sorted(Path(__file__).parents[1].rglob("*.py")):

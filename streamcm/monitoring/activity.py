@@ -32,10 +32,11 @@ class Activity:
         np.add.at(self.events, entries.codes[PANE], entries.events)
         self.changed_at[entries.codes[PANE]] = self.revision
 
-    def refolded(self, codes: Array, events: Array) -> None:
+    def fold(self, codes: Array, panes: int) -> None:
         """Move each pane to a new code. Code 0, which gathers those that expire, has changed."""
         self.reserve(len(codes))
-        changed_at = np.zeros_like(events)
+        events, changed_at = np.zeros((2, panes), np.int64)
+        np.add.at(events, codes, self.events[: len(codes)])
         changed_at[codes] = self.changed_at[: len(codes)]
         self.revision += 1
         changed_at[0] = self.revision

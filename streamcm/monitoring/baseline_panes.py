@@ -44,10 +44,10 @@ def folded(
     slices, pane_ranks = np.divmod(keys, max(len(starts), 1))
     has_begun = starts[order[pane_ranks]] >= first_pane(starts, events, panes.window)
     places = ranks_in(2 * slices + has_begun)
-    kept = keys[places < BASELINE_WINDOWS * panes.window.span]
+    is_kept = places < BASELINE_WINDOWS * panes.window.span
+    kept, staying = keys[is_kept], order[np.unique(pane_ranks[is_kept])]
 
     usual, apart = panes.adopt(np.where(is_early, TIMELESS, starts)), np.zeros_like(ranks)
-    staying = order[np.unique(kept % max(len(starts), 1))]
     apart[staying] = panes.adopt(starts[staying])
     result = Cells(len(panes), *sizes)
     for part in cells.chunks():

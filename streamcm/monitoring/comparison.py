@@ -20,7 +20,7 @@ from streamcm.metrics.names import higher_is_better
 from streamcm.monitoring.comparison_counts import PairedCounts
 from streamcm.monitoring.comparison_gaps import Gap, unpaired_gap
 from streamcm.monitoring.comparison_pairs import Pairs
-from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.monitor import complete_part
 
 MOST_STATES = 10_000
 _ROWS_AT_ONCE = 1 << 18
@@ -101,8 +101,7 @@ def _unpaired(states: dict[str, Any], metric: str, level: float) -> pa.Table:
         if not isinstance(state, State):
             raise InputError(f"{shown(name)} is not a state; with predictions, give y_true=")
         try:
-            whole: Any = state._complete()[0] if isinstance(state, Monitor) else state
-            frozen.append(whole.snapshot())
+            frozen.append(complete_part(state)[0].snapshot())
             rows[name] = frozen[-1].n, float(frozen[-1].metric(metric))
         except InputError as error:
             raise InputError(f"{shown(name)}: {error}") from None

@@ -37,11 +37,11 @@ def are_incomplete(
     return is_short
 
 
-def incomplete_panes(counts: MonitorCounts) -> Array:
-    """Their ascending codes."""
+def incomplete_panes(counts: MonitorCounts, rows: Array) -> Array:
+    """Their ascending codes. `rows` are those of the counts' reading."""
     if counts.label_status is None:
         return np.empty(0, np.int64)
-    starts, rows, window = counts.panes.starts(), counts.reading().rows, counts.settings.window
+    starts, window = counts.panes.starts(), counts.settings.window
     labelled, events = np.zeros((2, len(starts)))
     for part in counts.cells.frozen().chunks():
         has_label = rows[part.codes[ROW]] != MISSING

@@ -237,9 +237,7 @@ class MonitorCounts:
         self.cells, self.panes = folded(self.cells.frozen(), starts, before, panes, sizes), panes
         self._panes_when_folded = len(panes)
         codes = np.array([panes.vocabulary.codes.get(at, 0) for at in starts.tolist()], np.int32)
-        events = np.zeros(len(panes), np.int64)
-        np.add.at(events, codes, before)
-        activity.refolded(codes, events)
+        activity.fold(codes, len(panes))
 
     def _lengths(self) -> list[int]:
         return [len(each.values) for each in (self.panes.vocabulary, *self._vocabularies)]

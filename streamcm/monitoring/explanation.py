@@ -16,7 +16,7 @@ from streamcm.metrics.names import metric_named
 from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.monitoring.alerts.comparison import Comparison, Side
 from streamcm.monitoring.alerts.history import Comparable, History
-from streamcm.monitoring.monitor import Monitor
+from streamcm.monitoring.monitor import Monitor, complete_part
 from streamcm.monitoring.results import named_table
 from streamcm.monitoring.set_outcomes import SetReading
 from streamcm.monitoring.settings import column_names
@@ -128,9 +128,8 @@ def _history(
         raise InputError(f"the state {name} is a {type(state).__name__}: no windows or slices")
     if period is not None and not (isinstance(period, tuple | list) and len(period) == 2):
         raise InputError(f"{name} must be a (start, end), not {shown(period)}")
-    period, note = period or (None, None), None
-    if isinstance(state, Monitor):
-        state, note = state._complete(*period)
+    period = period or (None, None)
+    state, note = complete_part(state, *period)
     history = History.of(state, None, by, where, period)
     if not history.cells(np.arange(len(history))).amounts.any():
         raise InputError(

@@ -52,7 +52,8 @@ class MatrixReading(Reading):
     def measure(
         self, cells: Entries, metrics: Sequence[str], per_class: bool, z: float | None = None
     ) -> Measured:
-        misses = cells[cells.codes[2] == len(self.labels)]
+        is_miss = cells.codes[2] == len(self.labels)
+        misses = cells[is_miss]
         labels = [*self.labels, None] if len(misses) else self.labels
         matrices, values = Matrices(cells, self.rules, labels, self.over), {}
         for name in metrics:
@@ -62,18 +63,13 @@ class MatrixReading(Reading):
             if z is not None:
                 with_interval(values, name, matrices.interval(question, code, z))
         margins, events = matrices.margins, matrices.events
+        unanswered = np.zeros(len(matrices.groups), np.int64)
+        np.add.at(unanswered, matrices.true_slots[is_miss], misses.events)
         if not per_class:
-            unanswered = np.zeros(matrices.count, np.int64)
-            np.add.at(unanswered, misses.codes[0], misses.events)
-            return Measured(
-                np.arange(matrices.count), events.total, margins.total, values, unanswered
-            )
+            groups = np.arange(matrices.count)
+            return Measured(groups, events.total, margins.total, values, events.sum(unanswered))
         is_row = (matrices.classes < len(self.labels)) & (self.over is None or matrices.averaged)
         groups, classes = matrices.groups[is_row], matrices.classes[is_row]
-        unanswered = np.zeros(len(is_row), np.int64)
-        np.add.at(
-            unanswered, matrices.true_slots[cells.codes[2] == len(self.labels)], misses.events
-        )
         support, weight = events.tp + events.fn, margins.tp + margins.fn
         values = {name: column[is_row] for name, column in values.items()}
         return Measured(

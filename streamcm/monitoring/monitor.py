@@ -120,12 +120,16 @@ class Monitor(Feeding, Queries):
         with self._lock:
             return self._settled().reading()
 
-    def _complete(self, start: Any = None, end: Any = None) -> tuple[Monitor, str | None]:
-        """Without the windows whose labels are incomplete; and a sentence on any in this range."""
-        with self._lock:
-            counts = self._settled()
-            view = View(counts, *time_range(counts, start, end, self.settings.window))
-            panes = view.incomplete_panes
-            rest = without_panes(counts.export(), panes) if len(panes) else None
-        note = incomplete_text(view.starts[panes[view.in_range[panes]]], self.settings.window)
-        return self if rest is None else self._around(total_of([rest])), note
+
+def complete_part(state: Any, start: Any = None, end: Any = None) -> tuple[Any, str | None]:
+    """A state without its windows whose labels are incomplete, and a sentence on those in range."""
+    if not isinstance(state, Monitor):
+        return state, None
+    window = state.settings.window
+    with state._lock:
+        counts = state._settled()
+        view = View(counts, *time_range(counts, start, end, window))
+        panes = view.incomplete_panes
+        rest = without_panes(counts.export(), panes) if len(panes) else None
+    note = incomplete_text(view.starts[panes[view.in_range[panes]]], window)
+    return state if rest is None else state._around(total_of([rest])), note

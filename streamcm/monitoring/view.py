@@ -38,7 +38,8 @@ class View:
         if end is not None:
             self.in_range &= self.starts < end
         self.slice_count, self._slices = len(counts.slices), counts.slices.values()
-        self.reading, self.incomplete_panes = counts.reading(), incomplete_panes(counts)
+        self.reading = counts.reading()
+        self.incomplete_panes = incomplete_panes(counts, self.reading.rows)
 
     def freeze(self, counts: MonitorCounts, panes: Array | None = None) -> View:
         """Take the cells of the marked panes, by default all in range. Hold the lock."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from streamcm.counting.labels import Spelling
 from streamcm.errors import InputError
-from streamcm.monitoring.join_screening import distinct_labels
+from streamcm.monitoring.counts import MonitorCounts
 from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.outcomes import stray_cause
 from streamcm.monitoring.rows import place_of
@@ -16,16 +16,7 @@ from streamcm.sources.pieces import Piece
 
 def refuse_strays(monitor: Monitor, truths: Sequence[Piece], predictions: Sequence[Piece]) -> None:
     settings, counts = monitor.settings, monitor._counts
-    if settings.pred and not settings.multilabel:
-        names = Spelling(settings.true), Spelling(settings.pred)
-        found = [
-            [name in each.codes for name in names] for each in counts.outcomes.vocabularies[1:]
-        ]
-        if found == [[False, True], [True, False]] and names[0].number is None:
-            raise InputError(
-                f"{_first_row(settings.true, names[1], truths)}a second header has the columns in "
-                "another order; give the files one by one instead of joined"
-            )
+    _refuse_swapped_header(counts, truths)
     if settings.bad_rows == "skip" or not counts.events:
         return
     reading = counts.reading()
@@ -36,8 +27,24 @@ def refuse_strays(monitor: Monitor, truths: Sequence[Piece], predictions: Sequen
         raise InputError(f"{row}{place_of(name)}: {stray_cause(value)}")
 
 
+def _refuse_swapped_header(counts: MonitorCounts, truths: Sequence[Piece]) -> None:
+    """It shows as each column's name among the other's values."""
+    settings = counts.settings
+    if not settings.pred or settings.multilabel:
+        return
+    names = Spelling(settings.true), Spelling(settings.pred)
+    found = [[name in each.codes for name in names] for each in counts.outcomes.vocabularies[1:]]
+    if found == [[False, True], [True, False]] and names[0].number is None:
+        raise InputError(
+            f"{_first_row(settings.true, names[1], truths)}a second header has the columns in "
+            "another order; give the files one by one instead of joined"
+        )
+
+
 def _first_row(name: str, value: object, pieces: Sequence[Piece]) -> str:
     """Empty if the value came through a pipe, which cannot be read again."""
+    from streamcm.monitoring.join_screening import distinct_labels
+
     for batch in (b for piece in pieces if not piece.file.is_pipe for b in piece.batches()):
         values, places = distinct_labels(batch.columns[name], name in batch.untyped)
         if as_spelling(value) in (spelled := list(map(as_spelling, values))):

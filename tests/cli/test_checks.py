@@ -7,10 +7,9 @@ import json
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from click.testing import CliRunner
 
 from streamcm import load
-from streamcm.cli.main import main
+from tests.command import run
 
 DAILY = "--true t --time ts --window 1d"
 KINDS = {
@@ -31,10 +30,6 @@ def events(tmp_path, monkeypatch):
         guess = true ^ (rng.random() < (0.1 if day < 17 else 0.5))
         lines.append(f"{n},2026-01-{day:02},{true},{guess},{0.1 + 0.6 * guess + n % 7 / 50:.2f}")
     (tmp_path / "e.csv").write_text("\n".join(lines))
-
-
-def run(line):
-    return CliRunner().invoke(main, line.split(), catch_exceptions=False)
 
 
 @pytest.fixture(params=[(c, k) for c in ("evaluate", "report") for k in KINDS], ids="-".join)

@@ -3,10 +3,9 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
 from streamcm import Drop, InputError, LateLabels, MixShift, Store, explain, load
-from streamcm.cli.main import main
+from tests.command import run
 
 pytest_plugins = ["tests.brokers"]
 
@@ -28,10 +27,6 @@ def events(tmp_path, monkeypatch):
 def write(name, text, mode="w"):
     with open(name, mode) as file:
         file.write(text)
-
-
-def run(line):
-    return CliRunner().invoke(main, line.split(), catch_exceptions=False)
 
 
 def test_a_reader_chooses_the_positive_class_after_a_third_one_has_come():
@@ -166,6 +161,6 @@ def test_a_consumer_goes_on_past_a_stray_class_with_a_positive(broker):
 )
 def test_classes_that_look_alike_are_named(tmp_path, stray, is_told):
     (tmp_path / "pets.csv").write_text(f"t,p\na,a\ndog,dog\n{stray},dog\n", encoding="utf-8")
-    result = CliRunner().invoke(main, ["evaluate", "pets.csv", "--true", "t", "--pred", "p"])
+    result = run("evaluate pets.csv --true t --pred p")
     assert result.exit_code == 0
     assert ("look alike" in result.stderr) == is_told

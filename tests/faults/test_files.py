@@ -41,17 +41,6 @@ def run(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)))
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(name, data):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data.encode() if isinstance(data, str) else data)
-        return path
-
-    return save
-
-
 @pytest.fixture(params=["file", "pieces", "gzip", "stdin", "folder"])
 def read(request, save, monkeypatch):
     """Count some bytes by each route that they can take."""

@@ -66,17 +66,6 @@ def encoded(table, format, chunk=None):
 
 
 @pytest.fixture
-def save(tmp_path):
-    def save(name, data):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data.encode() if isinstance(data, str) else data)
-        return path
-
-    return save
-
-
-@pytest.fixture
 def tiny_pieces(monkeypatch):
     monkeypatch.setattr(files, "SMALLEST_PIECE", 97)
     monkeypatch.setattr(files, "LARGEST_PIECE", 97)
@@ -318,6 +307,7 @@ class TestJsonLines:
         found = batches(save("a.jsonl", "\ufeff" + text))
         assert sorted(rows_of(found), key=lambda row: row[1]) == rows
         assert places(found) == [2 * p + 1 for _, p in rows_of(found)]
+        assert all(batch.untyped == {"t", "p"} for batch in found if batch.rows)
 
     @pytest.mark.parametrize("pack", [bytes, gzip.compress])
     def test_a_key_may_start_late_or_in_another_file(self, save, tmp_path, tiny_pieces, pack):

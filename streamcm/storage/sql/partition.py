@@ -36,7 +36,7 @@ class Progress:
     labels: Counter[str] = field(default_factory=Counter)
     predictions: Counter[str] = field(default_factory=Counter)
     clock: Clock = field(default_factory=Clock)
-    expired_to: int | None = None  # the clock's time when ids last began to be let go
+    expired_to: int | None = None  # from schema 1: the clock's time when ids were last let go
     aged_to: int | None = None  # the clock's time when defaults and the horizon were last complete
     stamp: str = ""  # new at each save, so that no two saves look alike
 

@@ -239,9 +239,7 @@ def _checked(keywords: dict[str, Any]) -> tuple[Settings, JoinSettings | None]:
     settings = Settings.checked(**{k: v for k, v in keywords.items() if k not in KEYWORDS})
     join = JoinSettings.checked(settings, **{k: v for k, v in keywords.items() if k in KEYWORDS})
     if join is not None and join.model is not None and join.model not in settings.by:
-        settings = settings.changed(
-            by=[*settings.by, join.model]
-        )  # models are never pooled unasked
+        settings = settings.changed(by=[*settings.by, join.model])  # never pooled unasked
     # Whatever the counts would refuse must be refused before a file is made.
     counts = MonitorCounts(replace(settings, bad_rows="raise"))
     if join is not None:
