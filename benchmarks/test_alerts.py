@@ -5,8 +5,8 @@ import timeit
 import numpy as np
 import pytest
 
-from streamcm.monitoring.alerts.incidents import alerts
-from streamcm.monitoring.alerts.rules import Coverage, Drop, Floor, MixShift, Silence
+from streamcm.analysis.alerts.incidents import alerts
+from streamcm.analysis.alerts.rules import Coverage, Drop, Floor, MixShift, Silence
 from tests.traffic import daily, errors_with, events
 
 SLICES, WINDOWS = 200, 720

@@ -19,7 +19,7 @@ from sklearn.metrics import log_loss
 
 import streamcm
 from streamcm import ClassProbabilities, ConfusionMatrix, Decay, Last
-from streamcm.counting import jit
+from streamcm.runtime import jit
 
 ROWS = {32: 32_000, 1000: 200_000, 1_000_000: 1_000_000}  # in all, by the size of a batch
 CONTAINERS = {

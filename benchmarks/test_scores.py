@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from streamcm import ScoreHistogram
-from streamcm.counting import jit
+from streamcm.runtime import jit
 
 
 def columns(events):

@@ -7,26 +7,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamcm.accumulators.confusion import ConfusionMatrix as ConfusionMatrix
+    from streamcm.accumulators.monitor import Monitor as Monitor
     from streamcm.accumulators.multilabel import MultilabelMatrix as MultilabelMatrix
     from streamcm.accumulators.multilabel import MultilabelSnapshot as MultilabelSnapshot
     from streamcm.accumulators.probabilities import ClassProbabilities as ClassProbabilities
     from streamcm.accumulators.scores import ScoreHistogram as ScoreHistogram
     from streamcm.accumulators.scores import ScoreSnapshot as ScoreSnapshot
     from streamcm.accumulators.snapshot import Snapshot as Snapshot
-    from streamcm.accumulators.windows import Decay as Decay
-    from streamcm.accumulators.windows import Last as Last
+    from streamcm.analysis.alerts.rules import Ceiling as Ceiling
+    from streamcm.analysis.alerts.rules import Coverage as Coverage
+    from streamcm.analysis.alerts.rules import Drop as Drop
+    from streamcm.analysis.alerts.rules import Floor as Floor
+    from streamcm.analysis.alerts.rules import MixShift as MixShift
+    from streamcm.analysis.alerts.rules import Silence as Silence
+    from streamcm.analysis.compare.ranking import compare as compare
+    from streamcm.analysis.explanation import explain as explain
+    from streamcm.counting.retention.windows import Decay as Decay
+    from streamcm.counting.retention.windows import Last as Last
     from streamcm.errors import InputError as InputError
-    from streamcm.monitoring.alerts.rules import Ceiling as Ceiling
-    from streamcm.monitoring.alerts.rules import Coverage as Coverage
-    from streamcm.monitoring.alerts.rules import Drop as Drop
-    from streamcm.monitoring.alerts.rules import Floor as Floor
-    from streamcm.monitoring.alerts.rules import MixShift as MixShift
-    from streamcm.monitoring.alerts.rules import Silence as Silence
-    from streamcm.monitoring.comparison import compare as compare
-    from streamcm.monitoring.explanation import explain as explain
-    from streamcm.monitoring.monitor import Monitor as Monitor
-    from streamcm.monitoring.windows import Sliding as Sliding
-    from streamcm.monitoring.windows import Tumbling as Tumbling
+    from streamcm.inputs.times.windows import Sliding as Sliding
+    from streamcm.inputs.times.windows import Tumbling as Tumbling
     from streamcm.sources.evaluate import evaluate as evaluate
     from streamcm.sources.kafka.consumer import consume as consume
     from streamcm.storage.sql.late_labels import LateLabels as LateLabels
@@ -35,31 +35,31 @@ if TYPE_CHECKING:
 
 # Each name is imported when first used, so that a small job pays only for what it needs.
 _HOMES = {
-    "Ceiling": "monitoring.alerts.rules",
+    "Ceiling": "analysis.alerts.rules",
     "ClassProbabilities": "accumulators.probabilities",
     "ConfusionMatrix": "accumulators.confusion",
-    "Coverage": "monitoring.alerts.rules",
-    "Decay": "accumulators.windows",
-    "Drop": "monitoring.alerts.rules",
-    "Floor": "monitoring.alerts.rules",
+    "Coverage": "analysis.alerts.rules",
+    "Decay": "counting.retention.windows",
+    "Drop": "analysis.alerts.rules",
+    "Floor": "analysis.alerts.rules",
     "InputError": "errors",
-    "Last": "accumulators.windows",
+    "Last": "counting.retention.windows",
     "LateLabels": "storage.sql.late_labels",
-    "MixShift": "monitoring.alerts.rules",
-    "Monitor": "monitoring.monitor",
+    "MixShift": "analysis.alerts.rules",
+    "Monitor": "accumulators.monitor",
     "MultilabelMatrix": "accumulators.multilabel",
     "MultilabelSnapshot": "accumulators.multilabel",
     "ScoreHistogram": "accumulators.scores",
     "ScoreSnapshot": "accumulators.scores",
-    "Silence": "monitoring.alerts.rules",
-    "Sliding": "monitoring.windows",
+    "Silence": "analysis.alerts.rules",
+    "Sliding": "inputs.times.windows",
     "Snapshot": "accumulators.snapshot",
     "Store": "storage.sql.store",
-    "Tumbling": "monitoring.windows",
-    "compare": "monitoring.comparison",
+    "Tumbling": "inputs.times.windows",
+    "compare": "analysis.compare.ranking",
     "consume": "sources.kafka.consumer",
     "evaluate": "sources.evaluate",
-    "explain": "monitoring.explanation",
+    "explain": "analysis.explanation",
     "load": "storage.states",
 }
 # LateLabels and Store are left out: the absence of their extra must not break `import *`.

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from streamcm.counting import jit
+from streamcm.runtime import jit
 
 settings.register_profile(
     "repeatable",

@@ -26,10 +26,10 @@ from hypothesis import strategies as st
 
 from streamcm import Decay, InputError, Monitor, Sliding, Tumbling, load
 from streamcm.cli.main import main
-from streamcm.counting import jit
-from streamcm.counting.timestamps import TimeReader
-from streamcm.sources.json_parser import JsonParser
-from streamcm.storage import container
+from streamcm.codec import container
+from streamcm.inputs.times.reader import TimeReader
+from streamcm.runtime import jit
+from streamcm.sources.json.parser import JsonParser
 
 SAVED = sorted((Path(__file__).parent / "fixtures").glob("format*/*.scm"))
 NUMBERS = [0, 1, -1, 2, 7, 2**20, 2**31 - 1, 2**53, 2**61, 2**62, 2**63 - 1, -(2**63)]

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from streamcm import ConfusionMatrix, Decay, InputError, Last, ScoreHistogram, load
-from streamcm.storage import container
+from streamcm.codec import container
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and devices")
 

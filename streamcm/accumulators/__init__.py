@@ -1,1 +1,1 @@
-"""States that count events and answer questions about them."""
+"""The public classes that count events and answer questions about them."""

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.decaying_pairs import DecayingPairs
 from streamcm.accumulators.encoded_batches import EncodedBatches
-from streamcm.accumulators.ledgers import DecayLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
-from streamcm.counting.columns import Column, as_column
-from streamcm.counting.device_pairs import CountedPairs, DevicePairs, device_columns
+from streamcm.arrays import Array
+from streamcm.counting.codes.vocabulary import MOST_CLASSES
+from streamcm.counting.direct.decaying_pairs import DecayingPairs
+from streamcm.counting.direct.device_pairs import CountedPairs, DevicePairs, device_columns
+from streamcm.counting.direct.integer_pairs import COUNTABLE, WEIGHABLE, IntegerPairs, span_of
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries, weight_sums
-from streamcm.counting.integer_pairs import COUNTABLE, WEIGHABLE, IntegerPairs, span_of
-from streamcm.counting.interrupts import uninterrupted
-from streamcm.counting.numbers import weights_of
-from streamcm.counting.tensors import flattened, is_mask, is_tensor
-from streamcm.counting.vocabulary import MOST_CLASSES
+from streamcm.counting.retention.ledgers import DecayLedger
 from streamcm.errors import RowError
-from streamcm.metrics.margins import Array
+from streamcm.inputs.columns import Column, as_column
+from streamcm.inputs.numbers import weights_of
+from streamcm.inputs.tensors import flattened, is_mask, is_tensor
 from streamcm.metrics.question import Question
+from streamcm.runtime.interrupts import uninterrupted
 
 _SHORT = 128  # rows
 

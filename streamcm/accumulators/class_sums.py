@@ -9,7 +9,7 @@ from typing import Any
 
 from streamcm.accumulators.followers import Running
 from streamcm.accumulators.matrix_counts import MatrixCounts
-from streamcm.counting.labels import Label
+from streamcm.inputs.labels import Label
 
 
 class Sums(dict[Label, float]):

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.base import Accumulator
-from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.existing import counts_from_matrix
 from streamcm.accumulators.followers import new_follower
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.metric_methods import NO_QUICK_ANSWER
 from streamcm.accumulators.river_protocol import RiverProtocol
-from streamcm.accumulators.windows import Decay, Last
-from streamcm.counting.integer_pairs import COUNTABLE, WEIGHABLE
-from streamcm.counting.labels import can_be_a_key
-from streamcm.counting.plain_columns import plain_column, plain_converter
+from streamcm.counting.class_rules import ClassRules
+from streamcm.counting.direct.integer_pairs import COUNTABLE, WEIGHABLE
+from streamcm.counting.retention.windows import Decay, Last
+from streamcm.inputs.labels import can_be_a_key
+from streamcm.inputs.plain_columns import plain_column, plain_converter
 from streamcm.metrics.question import Question
 
 _SHORT_TAIL = 256

@@ -8,8 +8,8 @@ import numpy as np
 
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.tail import CLASS_MASK, keyed
+from streamcm.counting.codes.vocabulary import CLASS_BITS
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
-from streamcm.counting.vocabulary import CLASS_BITS
 from streamcm.errors import InputError, shown
 
 _MOST_PLAIN = 2**50  # Python adds floats faster than integers, and up to 2**53 as exactly

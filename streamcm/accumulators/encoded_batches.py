@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.matrix_counts import MatrixCounts
-from streamcm.counting.columns import Column
-from streamcm.counting.encoder import Encoder
+from streamcm.arrays import Array
+from streamcm.counting.codes.encoder import Encoder
+from streamcm.counting.codes.vocabulary import IGNORED, MISSING
 from streamcm.counting.entries import Entries
-from streamcm.counting.interrupts import uninterrupted
-from streamcm.counting.labels import as_label
-from streamcm.counting.vocabulary import IGNORED, MISSING
 from streamcm.errors import InputError, RowError
-from streamcm.metrics.margins import Array
+from streamcm.inputs.columns import Column
+from streamcm.inputs.labels import as_label
+from streamcm.runtime.interrupts import uninterrupted
 
 MISSING_HINT = "a missing value is never a class; missing='skip' leaves such events out"
 NO_ANSWER_HINT = (

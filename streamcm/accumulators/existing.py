@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.base import check_room
-from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.matrix_counts import MatrixCounts
+from streamcm.arrays import Array
+from streamcm.counting.class_rules import ClassRules
 from streamcm.counting.entries import Entries, weight_sums
-from streamcm.counting.labels import listed
-from streamcm.counting.numbers import bad_weights
 from streamcm.errors import InputError, shown
-from streamcm.metrics.margins import Array
+from streamcm.inputs.labels import listed
+from streamcm.inputs.numbers import bad_weights
 
 
 def counts_from_matrix(matrix: Any, labels: Iterable[Any] | None, **settings: Any) -> MatrixCounts:

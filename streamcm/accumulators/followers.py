@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.ledgers import DecayLedger, LastLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, as_events
-from streamcm.counting.vocabulary import CLASS_BITS
+from streamcm.counting.codes.vocabulary import CLASS_BITS
+from streamcm.counting.retention.ledgers import DecayLedger, LastLedger
 from streamcm.metrics.margins import Margins
 from streamcm.metrics.question import FEW_CLASSES, Question
 

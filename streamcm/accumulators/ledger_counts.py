@@ -10,14 +10,14 @@ from typing import Any, Generic, Self
 import numpy as np
 
 from streamcm.accumulators.base import check_room, check_same_settings
-from streamcm.accumulators.class_rules import ClassRules
-from streamcm.accumulators.ledgers import DecayLedger, LastLedger, Ledger, Store
-from streamcm.accumulators.timed_ledger import TimedLedger
-from streamcm.accumulators.windows import Decay, Last, check_window_merges
+from streamcm.arrays import Array
+from streamcm.counting.class_rules import ClassRules
 from streamcm.counting.entries import Entries
-from streamcm.counting.labels import Label
+from streamcm.counting.retention.ledgers import DecayLedger, LastLedger, Ledger, Store
+from streamcm.counting.retention.timed_ledger import TimedLedger
+from streamcm.counting.retention.windows import Decay, Last, check_window_merges
 from streamcm.errors import InputError, shown
-from streamcm.metrics.margins import Array
+from streamcm.inputs.labels import Label
 
 
 class LedgerCounts(ABC, Generic[Store]):

@@ -7,8 +7,8 @@ from typing import Any, Generic, Self, TypeVar
 
 from streamcm.accumulators.base import State, check_mergeable
 from streamcm.accumulators.ledger_counts import LedgerCounts
-from streamcm.accumulators.windows import Decay, Last
-from streamcm.counting.interrupts import uninterrupted
+from streamcm.counting.retention.windows import Decay, Last
+from streamcm.runtime.interrupts import uninterrupted
 
 Counts = TypeVar("Counts", bound=Any)
 InLedger = TypeVar("InLedger", bound=LedgerCounts[Any])

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.ledger_counts import LedgerCounts
-from streamcm.accumulators.windows import Decay, Last
+from streamcm.arrays import Array
+from streamcm.counting.class_rules import ClassRules
 from streamcm.counting.entries import Entries
-from streamcm.counting.labels import Label, as_label
 from streamcm.counting.pair_cells import PairCells
+from streamcm.counting.retention.windows import Decay, Last
 from streamcm.errors import InputError, shown
-from streamcm.metrics.margins import Array, Margins
+from streamcm.inputs.labels import Label, as_label
+from streamcm.metrics.margins import Margins
 from streamcm.metrics.ordinal import ordinal_kappa
 from streamcm.metrics.question import FEW_CLASSES, Question
 

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from streamcm.accumulators.class_rules import chosen_classes
 from streamcm.accumulators.matrix_counts import FADED
 from streamcm.accumulators.matrix_state import MatrixState
+from streamcm.arrays import Array, ratio
+from streamcm.counting.class_rules import chosen_classes
 from streamcm.counting.entries import WEIGHT, Entries
-from streamcm.counting.labels import Label
-from streamcm.counting.numbers import as_numbers
 from streamcm.errors import InputError, shown
+from streamcm.inputs.labels import Label
+from streamcm.inputs.numbers import as_numbers
 from streamcm.metrics.intervals import Interval, normal_quantile
-from streamcm.metrics.margins import Array, ratio
 from streamcm.metrics.question import Question, ask
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class MatrixReads(MatrixState):
         """The filled cells: true, predicted, count and, where there are weights, weight."""
         import pyarrow as pa
 
-        from streamcm.counting.arrow import to_arrow, values_to_arrow
+        from streamcm.inputs.arrow import to_arrow, values_to_arrow
 
         labels, cells = self._cells()
         true, predicted = (values_to_arrow(labels).take(to_arrow(axis)) for axis in cells.codes)
@@ -109,7 +109,7 @@ class MatrixReads(MatrixState):
         """A row for each class: label, support and the metrics."""
         import pyarrow as pa
 
-        from streamcm.counting.arrow import to_arrow, values_to_arrow
+        from streamcm.inputs.arrow import to_arrow, values_to_arrow
 
         labels, margins = self._by_label()
         columns = {"label": values_to_arrow(labels), "support": to_arrow(margins.tp + margins.fn)}
@@ -169,7 +169,7 @@ class MatrixReads(MatrixState):
         seed: int = 0,
     ) -> Interval:
         """(low, high): where the metric of all such events lies, with confidence `level`."""
-        from streamcm.accumulators.grouped import Matrices
+        from streamcm.kinds.groups.matrices import Matrices
 
         question, z = ask(metric, average, beta), normal_quantile(level)
         frozen = self.snapshot()

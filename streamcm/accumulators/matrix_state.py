@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamcm.accumulators.class_rules import chosen_classes
 from streamcm.accumulators.locked import LedgerState
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.metric_methods import Average, MetricMethods
+from streamcm.counting.class_rules import chosen_classes
 from streamcm.counting.entries import WEIGHT
-from streamcm.counting.labels import Label
 from streamcm.errors import InputError, shown
+from streamcm.inputs.labels import Label
 from streamcm.metrics.margins import Margins
 from streamcm.metrics.question import Question, ask, check_averaged
 

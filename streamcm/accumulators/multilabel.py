@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamcm.accumulators.base import Accumulator
-from streamcm.accumulators.class_rules import ClassRules, chosen_classes
 from streamcm.accumulators.locked import LockedState
 from streamcm.accumulators.matrix_reads import class_question, tally_of
 from streamcm.accumulators.multilabel_counts import MultilabelCounts
-from streamcm.counting.labels import Label
+from streamcm.arrays import Array
+from streamcm.counting.class_rules import ClassRules, chosen_classes
 from streamcm.errors import InputError, shown
+from streamcm.inputs.labels import Label
 from streamcm.metrics.intervals import Interval, normal_quantile
-from streamcm.metrics.margins import Array, one_against_rest
+from streamcm.metrics.margins import one_against_rest
 from streamcm.metrics.multilabel import SetCounts, ask_of_sets
 from streamcm.metrics.question import check_averaged
 
@@ -106,7 +107,7 @@ class MultilabelReads(LockedState[MultilabelCounts]):
         seed: int = 0,
     ) -> Interval:
         """(low, high): where the metric of all such events lies, with confidence `level`."""
-        from streamcm.accumulators.grouped_sets import LabelSetGroups
+        from streamcm.kinds.groups.label_sets import LabelSetGroups
 
         frozen, z = self.snapshot(), normal_quantile(level)
         if math.isnan(frozen.metric(metric, label, average, beta)) or not frozen.n:
@@ -157,7 +158,7 @@ class MultilabelReads(LockedState[MultilabelCounts]):
         """A row for each label: label, support and the metrics."""
         import pyarrow as pa
 
-        from streamcm.counting.arrow import to_arrow, values_to_arrow
+        from streamcm.inputs.arrow import to_arrow, values_to_arrow
 
         labels, (tp, fp, fn, tn) = self._by_label()
         columns = {"label": values_to_arrow(labels), "support": to_arrow(tp + fn)}

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.base import check_room, check_same_settings
-from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.encoded_batches import MISSING_HINT
+from streamcm.arrays import Array
 from streamcm.counting.cells import Cells
-from streamcm.counting.encoder import Encoder
+from streamcm.counting.class_rules import ClassRules
+from streamcm.counting.codes.encoder import Encoder
+from streamcm.counting.codes.vocabulary import MISSING, Classes
 from streamcm.counting.entries import Entries, weight_sums
-from streamcm.counting.interrupts import uninterrupted
-from streamcm.counting.label_sets import TP, LabelSets, set_counts
-from streamcm.counting.labels import Label, as_label
-from streamcm.counting.numbers import as_weight, weights_of
-from streamcm.counting.set_columns import SetColumn, as_sets
-from streamcm.counting.vocabulary import MISSING, Classes
+from streamcm.counting.sets.label_sets import TP, LabelSets, set_counts
 from streamcm.errors import InputError, RowError
-from streamcm.metrics.margins import Array
+from streamcm.inputs.labels import Label, as_label
+from streamcm.inputs.numbers import as_weight, weights_of
+from streamcm.inputs.set_columns import SetColumn, as_sets
 from streamcm.metrics.multilabel import EVENT_ROW, SetCounts
+from streamcm.runtime.interrupts import uninterrupted
 
 _LONGEST_TAIL = 8192  # cells
 

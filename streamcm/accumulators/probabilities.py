@@ -14,32 +14,26 @@ from typing import Any, Self
 import numpy as np
 
 from streamcm.accumulators.base import Accumulator, State
-from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.locked import LockedState
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.matrix_reads import tally_of
 from streamcm.accumulators.probability_counts import LOG_LOSS, ProbabilityCounts
-from streamcm.accumulators.probability_input import (
-    NAME,
-    as_matrix,
-    as_row,
-    distributions,
-    is_distribution,
-)
 from streamcm.accumulators.score_batches import left_out_of
 from streamcm.accumulators.snapshot import Snapshot
-from streamcm.counting.columns import as_column
-from streamcm.counting.encoder import Encoder
+from streamcm.arrays import ratio
+from streamcm.counting.class_rules import ClassRules
+from streamcm.counting.codes.encoder import Encoder
+from streamcm.counting.codes.vocabulary import IGNORED, MISSING
 from streamcm.counting.entries import Entries
-from streamcm.counting.interrupts import uninterrupted
-from streamcm.counting.labels import Label, as_label
-from streamcm.counting.numbers import HEAVIEST, as_weight, weights_of
-from streamcm.counting.vocabulary import IGNORED, MISSING
 from streamcm.errors import InputError, RowError, shown
+from streamcm.inputs.columns import as_column
+from streamcm.inputs.labels import Label, as_label
+from streamcm.inputs.numbers import HEAVIEST, as_weight, weights_of
+from streamcm.inputs.probabilities import NAME, as_matrix, as_row, distributions, is_distribution
 from streamcm.metrics import score_catalog
 from streamcm.metrics.intervals import Interval, normal_quantile
-from streamcm.metrics.margins import ratio
 from streamcm.metrics.score_cells import ScoreCells
+from streamcm.runtime.interrupts import uninterrupted
 
 _LONGEST_TAIL = 1 << 15  # probabilities
 _TOP_K = re.compile(r"top_([0-9]{1,9})_accuracy")

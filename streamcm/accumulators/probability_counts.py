@@ -7,14 +7,14 @@ from collections import Counter
 import numpy as np
 
 from streamcm.accumulators.base import check_room, check_same_settings
-from streamcm.accumulators.class_rules import ClassRules
-from streamcm.counting.bins import bins_for
+from streamcm.arrays import Array
+from streamcm.counting.axes.bins import bins_for
 from streamcm.counting.cells import Cells
+from streamcm.counting.class_rules import ClassRules
 from streamcm.counting.entries import Entries, weight_sums
-from streamcm.counting.interrupts import uninterrupted
 from streamcm.errors import InputError
-from streamcm.metrics.margins import Array
 from streamcm.metrics.score_cells import loss_of
+from streamcm.runtime.interrupts import uninterrupted
 
 LOG_LOSS = "log_loss"
 MOST_CLASSES = 100_000

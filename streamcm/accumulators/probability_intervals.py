@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from streamcm.accumulators.class_rules import ClassRules
-from streamcm.accumulators.grouped import Matrices
-from streamcm.accumulators.grouped_scores import Histograms, by_group_and_bin
 from streamcm.accumulators.probability_counts import ProbabilityCounts
 from streamcm.counting.cells import Cells
+from streamcm.counting.class_rules import ClassRules
 from streamcm.counting.entries import Entries
+from streamcm.kinds.groups.histograms import Histograms, by_group_and_bin
+from streamcm.kinds.groups.matrices import Matrices
 from streamcm.metrics.intervals import Interval
 from streamcm.metrics.question import ask
 

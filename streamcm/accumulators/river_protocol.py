@@ -9,7 +9,7 @@ from typing import Any
 from streamcm.accumulators.class_sums import ClassSums, counted_sums, followed_sums
 from streamcm.accumulators.metric_methods import NO_QUICK_ANSWER
 from streamcm.accumulators.single_events import SingleEvents
-from streamcm.counting.labels import Label, as_label
+from streamcm.inputs.labels import Label, as_label
 
 
 class RiverProtocol(SingleEvents):

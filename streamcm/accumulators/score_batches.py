@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from streamcm.accumulators.class_rules import ClassRules
-from streamcm.counting.vocabulary import IGNORED, MISSING
+from streamcm.arrays import Array
+from streamcm.counting.class_rules import ClassRules
+from streamcm.counting.codes.vocabulary import IGNORED, MISSING
 from streamcm.errors import InputError, RowError
-from streamcm.metrics.margins import Array
 
 _MISSING_HINT = "the value is missing; missing='skip' leaves such events out"
 

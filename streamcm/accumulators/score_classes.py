@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from streamcm.accumulators.class_rules import ClassRules
-from streamcm.counting.labels import Label, check_same_kind
+from streamcm.counting.class_rules import ClassRules
 from streamcm.errors import InputError, shown
+from streamcm.inputs.labels import Label, check_same_kind
 
 
 class TwoClasses(NamedTuple):

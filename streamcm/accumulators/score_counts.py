@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.ledger_counts import LedgerCounts
 from streamcm.accumulators.matrix_counts import FADED
 from streamcm.accumulators.score_classes import check_truth, positive_of
-from streamcm.accumulators.windows import Decay, Last
-from streamcm.counting.bins import Bins
+from streamcm.counting.axes.bins import Bins
 from streamcm.counting.cells import Cells
+from streamcm.counting.class_rules import ClassRules
+from streamcm.counting.codes.vocabulary import IGNORED, MISSING
 from streamcm.counting.entries import Entries
-from streamcm.counting.labels import Label, as_label
-from streamcm.counting.vocabulary import IGNORED, MISSING
+from streamcm.counting.retention.windows import Decay, Last
+from streamcm.inputs.labels import Label, as_label
 from streamcm.metrics.score_cells import SCORE_SUMS, ScoreCells
 
 

@@ -13,12 +13,12 @@ from streamcm.accumulators.metric_methods import Average, Classes, MetricMethods
 from streamcm.accumulators.score_classes import TwoClasses, positive_of, two_classes
 from streamcm.accumulators.score_counts import ScoreCounts, one_group, scored
 from streamcm.accumulators.score_thresholds import ThresholdSnapshot, best_threshold, matrix_at
+from streamcm.arrays import Array
 from streamcm.counting.entries import Entries
-from streamcm.counting.labels import Label
 from streamcm.errors import InputError
+from streamcm.inputs.labels import Label
 from streamcm.metrics import curves, score_catalog
 from streamcm.metrics.intervals import Interval, normal_quantile
-from streamcm.metrics.margins import Array
 from streamcm.metrics.question import ask
 from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.metrics.score_cells import ScoreCells
@@ -168,7 +168,7 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
         self, metric: str, level: float = 0.95, *, seed: int = 0, **options: Any
     ) -> Interval:
         """(low, high): where the metric of all such events lies, with confidence `level`."""
-        from streamcm.accumulators.grouped_scores import Histograms
+        from streamcm.kinds.groups.histograms import Histograms
 
         frozen, z = self.snapshot(), normal_quantile(level)
         value = frozen.metric(metric, **options)

@@ -11,12 +11,12 @@ import numpy as np
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.score_classes import TwoClasses
 from streamcm.accumulators.snapshot import Snapshot
-from streamcm.counting.bins import Bins
+from streamcm.arrays import Array
+from streamcm.counting.axes.bins import Bins
 from streamcm.counting.entries import Entries
-from streamcm.counting.labels import as_label, listed
-from streamcm.counting.numbers import as_number
 from streamcm.errors import InputError, shown
-from streamcm.metrics.margins import Array
+from streamcm.inputs.labels import as_label, listed
+from streamcm.inputs.numbers import as_number
 from streamcm.metrics.question import Question, ask
 from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.metrics.thresholds import Sweep

@@ -10,26 +10,26 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.base import Accumulator
-from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.score_batches import check_missing, left_out_of
 from streamcm.accumulators.score_counts import ScoreCounts
 from streamcm.accumulators.score_reads import ScoreReads
-from streamcm.accumulators.timed_ledger import TimedLedger
-from streamcm.accumulators.windows import Decay, Last
-from streamcm.counting.bins import Bins, Scores, bins_for
-from streamcm.counting.columns import Column, as_column
-from streamcm.counting.encoder import Encoder
+from streamcm.arrays import Array
+from streamcm.counting.axes.bins import Bins, Scores, bins_for
+from streamcm.counting.class_rules import ClassRules
+from streamcm.counting.codes.encoder import Encoder
+from streamcm.counting.codes.vocabulary import IGNORED, MISSING
+from streamcm.counting.direct.integer_pairs import COUNTABLE, WEIGHABLE
 from streamcm.counting.entries import Entries
-from streamcm.counting.integer_pairs import COUNTABLE, WEIGHABLE
-from streamcm.counting.interrupts import uninterrupted
-from streamcm.counting.labels import Label, can_be_a_key
-from streamcm.counting.numbers import as_weight, weights_of
-from streamcm.counting.plain_columns import plain_column
+from streamcm.counting.retention.timed_ledger import TimedLedger
+from streamcm.counting.retention.windows import Decay, Last
 from streamcm.counting.score_kernels import ScoreBlock, count_scores
-from streamcm.counting.tensors import flattened, is_mask, is_tensor
-from streamcm.counting.vocabulary import IGNORED, MISSING
 from streamcm.errors import InputError, RowError
-from streamcm.metrics.margins import Array
+from streamcm.inputs.columns import Column, as_column
+from streamcm.inputs.labels import Label, can_be_a_key
+from streamcm.inputs.numbers import as_weight, weights_of
+from streamcm.inputs.plain_columns import plain_column
+from streamcm.inputs.tensors import flattened, is_mask, is_tensor
+from streamcm.runtime.interrupts import uninterrupted
 
 _LONGEST_TAIL = 3 * 4096
 _MOST_BLOCK_CELLS = 1 << 18

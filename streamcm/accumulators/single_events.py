@@ -11,18 +11,18 @@ import numpy as np
 from streamcm.accumulators.batches import Batches
 from streamcm.accumulators.counters import Counter, Counters, empty_cell
 from streamcm.accumulators.encoded_batches import MISSING_HINT, NO_ANSWER_HINT
-from streamcm.accumulators.ledgers import DecayLedger
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.accumulators.tail import CLASS_MASK, LONGEST_TAIL, as_entries
-from streamcm.accumulators.timed_ledger import TimedLedger
-from streamcm.accumulators.windows import Last
-from streamcm.counting.interrupts import uninterrupted
-from streamcm.counting.labels import can_be_a_key
-from streamcm.counting.numbers import HEAVIEST, as_number, as_weight
-from streamcm.counting.threads import HAS_GIL
-from streamcm.counting.vocabulary import CLASS_BITS, IGNORED, MISSING
+from streamcm.counting.codes.vocabulary import CLASS_BITS, IGNORED, MISSING
+from streamcm.counting.retention.ledgers import DecayLedger
+from streamcm.counting.retention.timed_ledger import TimedLedger
+from streamcm.counting.retention.windows import Last
 from streamcm.errors import InputError
+from streamcm.inputs.labels import can_be_a_key
+from streamcm.inputs.numbers import HEAVIEST, as_number, as_weight
+from streamcm.runtime.interrupts import uninterrupted
+from streamcm.runtime.threads import HAS_GIL
 
 _FEW_CLASSES = 32  # with more, the tail is quicker than counters, unless there are reverts
 _RUN_OF_REVERTS = 32

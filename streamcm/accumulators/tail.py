@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from streamcm.arrays import Array
+from streamcm.counting.codes.vocabulary import CLASS_BITS
 from streamcm.counting.entries import Entries, weight_sums
-from streamcm.counting.vocabulary import CLASS_BITS
-from streamcm.metrics.margins import Array
 
 LONGEST_TAIL = 4096
 CLASS_MASK = (1 << CLASS_BITS) - 1

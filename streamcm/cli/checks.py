@@ -84,7 +84,7 @@ def configured_rules() -> list[Any]:
     """The `[[alerts]]` of the running command's file."""
     if not (tables := section("alerts")):
         return []
-    from streamcm.monitoring.alerts.rules import rules_from_config
+    from streamcm.analysis.alerts.rules import rules_from_config
     from streamcm.storage.states import load
 
     return list(

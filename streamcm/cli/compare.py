@@ -10,6 +10,8 @@ from typing import Any
 import click
 import pyarrow as pa
 
+from streamcm.accumulators.monitor import complete_part
+from streamcm.analysis.compare.ranking import check_names, compare
 from streamcm.cli import checks
 from streamcm.cli.config import config_option
 from streamcm.cli.notes import skipped_answers
@@ -20,8 +22,6 @@ from streamcm.display import tables
 from streamcm.display.text import visible
 from streamcm.errors import InputError, shown
 from streamcm.metrics.score_catalog import SCORE_METRICS
-from streamcm.monitoring.comparison import check_names, compare
-from streamcm.monitoring.monitor import complete_part
 from streamcm.sources.compare_files import compare_files
 from streamcm.storage.states import load
 

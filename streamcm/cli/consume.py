@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamcm.accumulators.monitor import Monitor
 from streamcm.cli.config import config_option, section
 from streamcm.cli.live import answerable, series_flag, stop_on_signals
 from streamcm.cli.live_consumer import Live
@@ -25,7 +26,6 @@ from streamcm.cli.options import (
 from streamcm.cli.output import Output, check_not_an_input, output_flags
 from streamcm.display.text import clipped, counted, metric_text, visible
 from streamcm.errors import InputError
-from streamcm.monitoring.monitor import Monitor
 from streamcm.sources.kafka.client import RECORD_TIME, log
 from streamcm.sources.kafka.consumer import FORMATS, consume
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import click
 
 from streamcm.accumulators.confusion import ConfusionMatrix
-from streamcm.accumulators.windows import Last
+from streamcm.counting.retention.windows import Last
 from streamcm.display.figures import check_plot_path, save_figure
 from streamcm.display.terminal import ASCII_BLOCKS, BLOCKS, shaded
 from streamcm.display.text import metric_text, visible

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from streamcm.accumulators.monitor import Monitor
 from streamcm.cli.config import config_option
 from streamcm.cli.notes import check_positive_occurs
 from streamcm.cli.options import (
@@ -23,7 +24,6 @@ from streamcm.cli.options import (
 )
 from streamcm.cli.output import Output, check_folder, check_not_an_input, output_flags
 from streamcm.errors import InputError, import_extra, shown
-from streamcm.monitoring.monitor import Monitor
 from streamcm.sources.evaluate import evaluate
 from streamcm.sources.pieces import Progress
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from streamcm.analysis.explanation import explain
 from streamcm.cli.config import config_option
 from streamcm.cli.notes import skipped_answers
 from streamcm.cli.options import either, option, positive_flag, slice_filter, switch
@@ -14,7 +15,6 @@ from streamcm.cli.tuning_flags import COST, costs_from
 from streamcm.display.explanation import explanation_json, explanation_text
 from streamcm.display.text import visible
 from streamcm.errors import InputError, shown
-from streamcm.monitoring.explanation import explain
 
 _PERIOD = "START..END"
 

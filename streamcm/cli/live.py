@@ -10,19 +10,19 @@ from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from streamcm.accumulators.monitor import Monitor
 from streamcm.cli.options import option
 from streamcm.display.text import visible
 from streamcm.errors import InputError, shown
 from streamcm.integrations.server import Cached
-from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.single_state import single_state_results
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from prometheus_client.metrics_core import Metric
 
+    from streamcm.analysis.alerts.rules import Rule
     from streamcm.integrations.prometheus import Collector
-    from streamcm.monitoring.alerts.rules import Rule
 
 _REFRESH_SECONDS = 10
 

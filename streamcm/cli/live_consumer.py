@@ -13,16 +13,16 @@ import click
 
 from streamcm.cli.live import Verdict, Views, exposition, judged
 from streamcm.cli.output import Output
-from streamcm.counting.durations import microseconds
+from streamcm.counting.retention.expiry import latest_pane
 from streamcm.errors import InputError
+from streamcm.inputs.times.durations import microseconds
 from streamcm.integrations.server import Cached, Server
-from streamcm.monitoring.expiry import latest_pane
 from streamcm.sources.kafka.client import log
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from streamcm.monitoring.alerts.notices import Notices
+    from streamcm.analysis.alerts.notices import Notices
     from streamcm.sources.kafka.status import Status
     from streamcm.storage.sql.store import Store
 
@@ -169,7 +169,7 @@ class Live:
 
 def _news(incidents: pa.Table, unjudged: Collection[str], before: dict[str, Any]) -> Notices:
     """The incidents of a rule that cannot be judged stay as they were, and are not withdrawn."""
-    from streamcm.monitoring.alerts.notices import notices
+    from streamcm.analysis.alerts.notices import notices
 
     rows = incidents.select(["incident", "alert"]).to_pylist()
     rules = {subject: entry.get("alert") for subject, entry in before.items()}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from streamcm.counting.labels import Spelling, likeness, listed
+from streamcm.accumulators.monitor import Monitor
 from streamcm.display.cautions import cautions
 from streamcm.display.summary import join_lines, tally_line
+from streamcm.inputs.labels import Spelling, likeness, listed
+from streamcm.inputs.spellings import Named, resolved_slices
 from streamcm.metrics.score_catalog import hidden_order
-from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.spellings import Named, resolved_slices
 
 
 def notes_on(state: Any, rows: int, chosen: list[Spelling] | None = None) -> list[str]:

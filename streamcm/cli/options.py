@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from streamcm.counting.labels import Spelling
+from streamcm.counting.settings import MAX_SLICES
 from streamcm.errors import InputError, shown
-from streamcm.monitoring.settings import MAX_SLICES
-from streamcm.monitoring.windows import Sliding, Tumbling, Window
+from streamcm.inputs.labels import Spelling
+from streamcm.inputs.times.windows import Sliding, Tumbling, Window
 from streamcm.sources.formats import FORMATS
 
 Decorator = Callable[[Any], Any]

@@ -12,21 +12,21 @@ from typing import Any
 import click
 import pyarrow as pa
 
-from streamcm.atomic import replacing
+from streamcm.accumulators.monitor import Monitor, complete_part
 from streamcm.cli import checks
 from streamcm.cli.notes import notes_on
 from streamcm.cli.options import flags, labels_of, option, switch
-from streamcm.counting.arrow import to_arrow
 from streamcm.display import tables
 from streamcm.display.figures import check_plot_path, save_figure
 from streamcm.display.summary import matrix_of
 from streamcm.display.text import visible
 from streamcm.errors import InputError, import_extra, shown
+from streamcm.inputs.arrow import to_arrow
 from streamcm.metrics.question import is_average
 from streamcm.metrics.score_catalog import SCORE_METRICS
-from streamcm.monitoring.monitor import Monitor, complete_part
 from streamcm.monitoring.single_state import single_state_results
-from streamcm.monitoring.view import boundary
+from streamcm.query.view import boundary
+from streamcm.runtime.atomic import replacing
 
 FORMATS = ("table", "json", "csv", "parquet")
 _MOST_CLASSES_IN_JSON = 100

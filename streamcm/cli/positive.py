@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from streamcm.accumulators.monitor import Monitor
 from streamcm.cli.notes import check_positive_occurs
 from streamcm.cli.options import label_of
+from streamcm.counting.table import Table
 from streamcm.errors import InputError
-from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.spellings import comparable
+from streamcm.inputs.spellings import comparable
 from streamcm.storage.states import load
 
 
@@ -25,7 +25,7 @@ def load_with_positive(path: str, positive: str | None) -> Any:
         return state
     if (settings := state.settings.with_positive(label)) is state.settings:
         return state
-    counts = MonitorCounts(settings)
+    counts = Table(settings)
     counts.absorb(replace(state._export(), settings=settings))
     check_positive_occurs(monitor := Monitor._around(counts))
     return monitor

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from streamcm.accumulators.monitor import Monitor
 from streamcm.cli.config import config_option
 from streamcm.cli.options import (
     either,
@@ -18,7 +19,6 @@ from streamcm.cli.options import (
 )
 from streamcm.cli.output import Output, check_not_an_input, output_flags
 from streamcm.cli.positive import load_with_positive
-from streamcm.monitoring.monitor import Monitor
 
 
 @click.command("report")

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from streamcm.accumulators.monitor import Monitor
 from streamcm.cli import checks
 from streamcm.cli.config import config_option
 from streamcm.cli.live import (
@@ -25,7 +26,6 @@ from streamcm.cli.options import label_of, option, positive_flag
 from streamcm.cli.positive import load_with_positive
 from streamcm.errors import InputError
 from streamcm.integrations.server import DEFAULT_ADDRESS, Cached, Server
-from streamcm.monitoring.monitor import Monitor
 from streamcm.storage.sql.locations import is_store
 
 

@@ -19,10 +19,10 @@ from streamcm.display import tables
 from streamcm.display.figures import check_plot_path, save_figure, sized_figure
 from streamcm.display.text import NO_ANSWER, aligned, amount_text, metric_text, value_text, visible
 from streamcm.errors import InputError, shown
+from streamcm.inputs.spellings import Named
 from streamcm.metrics.intervals import normal_quantile
 from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.monitoring.single_state import single_state_results
-from streamcm.monitoring.spellings import Named
 from streamcm.sources.evaluate import evaluate
 from streamcm.storage.states import load
 

@@ -17,8 +17,8 @@ from streamcm.cli.options import (
     take_reading,
     take_row_settings,
 )
-from streamcm.counting.labels import Spelling
 from streamcm.errors import InputError, shown
+from streamcm.inputs.labels import Spelling
 
 COST = "TRUE,PREDICTED=COST"
 

@@ -1,1 +1,1 @@
-"""Values to codes, codes to cells, and the compiled kernels."""
+"""The table of counts, and all that it is made of."""

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from streamcm.arrays import Array
 from streamcm.counting.entries import WEIGHT, Entries
-from streamcm.counting.jit import kernel
 from streamcm.counting.stores import DenseStore, Keyed, SparseStore
 from streamcm.errors import InputError
-from streamcm.metrics.margins import Array
+from streamcm.runtime.jit import kernel
 
 ALWAYS_DENSE = 1 << 14  # cells
 DENSE_BUDGET = 1 << 22

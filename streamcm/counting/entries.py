@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streamcm.metrics.margins import Array
+from streamcm.arrays import Array
 
 WEIGHT, SQUARED_WEIGHT = "weight", "squared_weight"
 

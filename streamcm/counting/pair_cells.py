@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcm.arrays import Array
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
-from streamcm.counting.jit import kernel
 from streamcm.counting.stores import DenseStore
-from streamcm.metrics.margins import Array
+from streamcm.runtime.jit import kernel
 
 _ROWS_PER_CALL = 2000  # a call costs as much as this many rows
 

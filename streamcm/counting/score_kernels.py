@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcm.arrays import Array
+from streamcm.counting.codes.vocabulary import MISSING
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
-from streamcm.counting.jit import kernel
-from streamcm.counting.threads import in_threads, shares
-from streamcm.counting.vocabulary import MISSING
-from streamcm.metrics.margins import Array
 from streamcm.metrics.score_cells import SCORE_SUMS, doubt_of, loss_of, score_terms
+from streamcm.runtime.jit import kernel
+from streamcm.runtime.threads import in_threads, shares
 
 _DROPPED_BITS = 45  # which leaves a float's sign, its exponent and 7 more
 _ROWS_PER_THREAD = 1 << 17

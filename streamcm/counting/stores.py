@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcm.arrays import Array, run_starts
 from streamcm.counting.entries import implied_sum
-from streamcm.metrics.margins import Array
 
 
 class Keyed(NamedTuple):
@@ -188,17 +188,3 @@ def _summed(parts: list[Keyed], names: set[str]) -> Keyed:
 
     sums = {name: total([part.sum(name) for part in parts]) for name in names}
     return Keyed(keys[starts], total([part.counts for part in parts]), sums)
-
-
-def run_starts(values: Array) -> Array:
-    """Where each run of equal values begins."""
-    changed = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=changed[1:])
-    return np.flatnonzero(changed)
-
-
-def ranks_in(series: Array) -> Array:
-    """Each item's place in its run of equal values."""
-    starts = run_starts(series)
-    ranks: Array = np.arange(len(series)) - starts.repeat(np.diff(starts, append=len(series)))
-    return ranks

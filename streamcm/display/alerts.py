@@ -11,7 +11,7 @@ from streamcm.display.columns import spelled
 from streamcm.display.text import counted, visible
 
 if TYPE_CHECKING:
-    from streamcm.monitoring.alerts.notices import Notices
+    from streamcm.analysis.alerts.notices import Notices
 
 
 def alerts_text(incidents: pa.Table) -> str:

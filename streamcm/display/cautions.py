@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from streamcm.counting.labels import Spelling, listed
-from streamcm.counting.vocabulary import MISSING
+from streamcm.accumulators.monitor import Monitor
+from streamcm.counting.codes.vocabulary import MISSING
 from streamcm.display.text import counted
-from streamcm.monitoring.completeness import incomplete_text
-from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.view import View, unanswered
+from streamcm.inputs.labels import Spelling, listed
+from streamcm.query.completeness import incomplete_text
+from streamcm.query.view import View, unanswered
 
 
 def cautions(state: Any) -> list[str]:

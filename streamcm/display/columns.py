@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.counting.arrow import as_one_array, nulls_of, numbers_of
-from streamcm.counting.durations import DAY
-from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, zone_rules
+from streamcm.inputs.arrow import as_one_array, nulls_of, numbers_of
+from streamcm.inputs.times.durations import DAY
+from streamcm.inputs.times.zones import EARLIEST, EPOCH, LATEST, zone_rules
 
 
 def local_time(micros: int, zone: str | None) -> datetime:

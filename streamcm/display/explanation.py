@@ -19,7 +19,7 @@ from streamcm.display.text import (
 )
 
 if TYPE_CHECKING:
-    from streamcm.monitoring.explanation import Explanation
+    from streamcm.analysis.explanation import Explanation
 
 _TOTALS = ("before", "after", "change", "mix", "within", "unexplained")
 _TABLES = ("slices", "pairs", "slice_pairs")

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from streamcm.atomic import replacing
 from streamcm.errors import InputError, import_extra, shown
+from streamcm.runtime.atomic import replacing
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 # For users' text, which matplotlib would otherwise read as mathematics or TeX.

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamcm.arrays import Array, ratio
 from streamcm.display import summary
 from streamcm.display.figures import LITERAL, plotting, sized_figure
 from streamcm.display.text import UNDEFINED, amount_text, class_names, counted, metric_text
 from streamcm.errors import InputError, shown
-from streamcm.metrics.margins import Array, ratio
 
 if TYPE_CHECKING:
     from streamcm.accumulators.matrix_reads import MatrixReads, Normalize

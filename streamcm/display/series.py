@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from streamcm.counting.arrow import as_one_array, nulls_of, numbers_of
-from streamcm.counting.durations import DAY
+from streamcm.arrays import Array, ratio
 from streamcm.display.columns import spelled
 from streamcm.display.text import clipped, value_text
 from streamcm.errors import InputError
-from streamcm.metrics.margins import Array, ratio
+from streamcm.inputs.arrow import as_one_array, nulls_of, numbers_of
+from streamcm.inputs.times.durations import DAY
 from streamcm.metrics.names import higher_is_better
 
 # A stretch with no events sets strays apart if it dwarfs the windows and the data before it,

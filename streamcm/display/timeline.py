@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.counting.arrow import as_one_array, nulls_of, numbers_of
-from streamcm.counting.durations import DAY
-from streamcm.counting.labels import listed
-from streamcm.counting.time_zones import EARLIEST, EPOCH, LATEST, zone_rules
+from streamcm.arrays import Array
 from streamcm.display import series
 from streamcm.display.columns import iso_time, key_count, metric_columns
 from streamcm.display.figures import LITERAL, plotting, sized_figure
 from streamcm.display.text import amount_text, clipped, counted, metric_text, visible
 from streamcm.errors import InputError, shown
-from streamcm.metrics.margins import Array
+from streamcm.inputs.arrow import as_one_array, nulls_of, numbers_of
+from streamcm.inputs.labels import listed
+from streamcm.inputs.times.durations import DAY
+from streamcm.inputs.times.zones import EARLIEST, EPOCH, LATEST, zone_rules
 
 # Colours that stay apart under colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#332288")

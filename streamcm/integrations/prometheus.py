@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamcm.accumulators.base import State
+from streamcm.accumulators.monitor import Monitor
+from streamcm.arrays import Array
 from streamcm.errors import InputError, import_extra, shown
 from streamcm.integrations.prometheus_budget import (
     FEWEST_SERIES,
@@ -25,8 +27,6 @@ from streamcm.integrations.prometheus_budget import (
 )
 from streamcm.integrations.prometheus_counts import Counts, counts_of_accumulator, counts_of_cells
 from streamcm.integrations.prometheus_totals import RunningTotals, StoreTotals, recent_of_monitor
-from streamcm.metrics.margins import Array
-from streamcm.monitoring.monitor import Monitor
 
 import_extra("prometheus_client", "prometheus")
 

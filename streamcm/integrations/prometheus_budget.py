@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.metrics.margins import Array
+from streamcm.arrays import Array
 
 OTHER = "(other)"
 FEWEST_SERIES = 100

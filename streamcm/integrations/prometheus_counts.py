@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from streamcm.accumulators.matrix_reads import tally_of
+from streamcm.arrays import Array
 from streamcm.counting.cells import Cells
+from streamcm.counting.codes.vocabulary import MISSING
 from streamcm.counting.entries import Entries
-from streamcm.counting.vocabulary import MISSING
+from streamcm.counting.label_status import LabelStatus
+from streamcm.inputs.spellings import as_spelling, comparable
 from streamcm.integrations.prometheus_totals import Recent
-from streamcm.metrics.margins import Array
-from streamcm.monitoring.join_status import LabelStatus
-from streamcm.monitoring.spellings import as_spelling, comparable
 
 OUTCOMES = ("tp", "fp", "fn")
 _LOSSES = ("log_loss", "brier")

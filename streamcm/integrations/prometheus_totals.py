@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamcm.accumulators.monitor import Monitor
+from streamcm.arrays import Array
+from streamcm.counting.activity import ValueEvents
+from streamcm.counting.axes.panes import TIMELESS
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
-from streamcm.metrics.margins import Array
-from streamcm.monitoring.activity import ValueEvents
-from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.panes import TIMELESS
-from streamcm.monitoring.rows import COLUMN, PANE, ROW, SLICE
-from streamcm.monitoring.view import View
+from streamcm.counting.rows import COLUMN, PANE, ROW, SLICE
+from streamcm.counting.table import Table
+from streamcm.query.view import View
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -107,7 +107,7 @@ class StoreTotals:
         from streamcm.storage.sql.terms import NO_LIMIT
 
         self.server, self._totals = server, RunningTotals()
-        self._counts = MonitorCounts(replace(self._store.settings, max_slices=NO_LIMIT))
+        self._counts = Table(replace(self._store.settings, max_slices=NO_LIMIT))
         self._codes = [np.empty(0, np.int32)] * 3
         self._arrivals: list[Any] = []
 
@@ -167,5 +167,5 @@ class StoreTotals:
             self._codes = [np.append(*pair) for pair in zip(self._codes, codes, strict=True)]
 
 
-def _has_two_axes_of_classes(counts: MonitorCounts) -> bool:
+def _has_two_axes_of_classes(counts: Table) -> bool:
     return counts.settings.score is None and not counts.settings.multilabel

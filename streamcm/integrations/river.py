@@ -11,9 +11,9 @@ from river.metrics.base import ClassificationMetric
 from streamcm.accumulators.confusion import ConfusionMatrix
 from streamcm.accumulators.metric_methods import NO_QUICK_ANSWER
 from streamcm.accumulators.scores import ScoreHistogram
-from streamcm.accumulators.windows import Decay, Last
-from streamcm.counting.labels import as_label
+from streamcm.counting.retention.windows import Decay, Last
 from streamcm.errors import InputError
+from streamcm.inputs.labels import as_label
 from streamcm.metrics.question import ask
 from streamcm.metrics.score_catalog import SCORE_METRICS
 

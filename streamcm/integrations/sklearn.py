@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.confusion import ConfusionMatrix
 from streamcm.accumulators.multilabel import MultilabelMatrix
 from streamcm.accumulators.probabilities import ClassProbabilities
 from streamcm.accumulators.scores import ScoreHistogram
-from streamcm.counting.labels import as_label, listed
+from streamcm.counting.class_rules import ClassRules
 from streamcm.errors import InputError, shown
+from streamcm.inputs.labels import as_label, listed
 from streamcm.metrics.names import higher_is_better, worst_value
 from streamcm.metrics.question import ask
 from streamcm.metrics.score_catalog import RANKING, SCORE_METRICS, exact_ranking

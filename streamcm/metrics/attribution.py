@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcm.metrics.margins import Array, Margins, ratio
+from streamcm.arrays import Array, ratio
+from streamcm.metrics.margins import Margins
 from streamcm.metrics.question import Question
 
 _NUMBERS_AT_ONCE = 1 << 19

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcm.arrays import Array, ratio, run_starts
 from streamcm.errors import InputError, shown
-from streamcm.metrics.margins import Array, ratio
-from streamcm.metrics.score_cells import DOUBT, ScoreCells, starts_of
+from streamcm.metrics.score_cells import DOUBT, ScoreCells
 
 MOST_BANDS = 1000
 
@@ -43,7 +43,7 @@ def calibration(cells: ScoreCells, bands: int) -> tuple[Array, Array, Array, Arr
     if isinstance(bands, bool) or not isinstance(bands, Integral) or not 1 <= bands <= MOST_BANDS:
         raise InputError(f"bands must be a whole number from 1 to 1,000, not {shown(bands)}")
     lowest = cells.axis.probabilities[cells.bins]
-    firsts = starts_of(cells.groups, (np.arange(1, bands) / bands).searchsorted(lowest, "right"))
+    firsts = run_starts(cells.groups, (np.arange(1, bands) / bands).searchsorted(lowest, "right"))
     doubt = cells.sums[DOUBT]
     probability = np.where(cells.axis.leans_positive[cells.bins], cells.amounts - doubt, doubt)
     predicted, observed, amounts = (

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from streamcm.arrays import Array, ratio
 from streamcm.errors import InputError, shown
-from streamcm.metrics.margins import Array, ratio
 
 # With fewer in a class, resampling what was seen says too little about what was not.
 FEWEST_EVENTS, FEWEST_ERRORS = 30, 5

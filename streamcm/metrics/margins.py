@@ -4,21 +4,12 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from streamcm.arrays import Array, ratio
 from streamcm.metrics.formulas import N
 from streamcm.metrics.question import Question
-
-Array: TypeAlias = NDArray[Any]
-
-
-def ratio(numerator: N, denominator: N, undefined: float = math.nan) -> Array:
-    result = np.full(np.broadcast(numerator, denominator).shape, undefined, np.float64)
-    np.divide(numerator, denominator, out=result, where=denominator != 0)
-    return result
 
 
 class Margins:

@@ -13,10 +13,11 @@ from functools import cached_property
 
 import numpy as np
 
+from streamcm.arrays import Array, ratio
 from streamcm.errors import InputError, shown
 from streamcm.metrics.catalog import METRICS, Metric
 from streamcm.metrics.formulas import N
-from streamcm.metrics.margins import Array, Margins, RaggedMargins, one_against_rest, ratio
+from streamcm.metrics.margins import Margins, RaggedMargins, one_against_rest
 from streamcm.metrics.question import AVERAGES, Question, ask, split_average
 
 EVENT_ROW = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from streamcm.metrics.margins import Array, ratio
+from streamcm.arrays import Array, ratio
 from streamcm.metrics.question import Question
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamcm.arrays import Array, ratio, run_starts
 from streamcm.metrics.curves import calibration, precisions
-from streamcm.metrics.margins import Array, ratio
 from streamcm.metrics.score_cells import (
     DOUBT,
     LOSS_IF_RIGHT,
@@ -16,7 +16,6 @@ from streamcm.metrics.score_cells import (
     SQUARED_DOUBT,
     ScoreAxis,
     ScoreCells,
-    starts_of,
 )
 
 RANKING = ("roc_auc", "average_precision", "ks")  # the metrics that depend only on order
@@ -39,7 +38,7 @@ def roc_auc_bound(cells: ScoreCells) -> Array:
 
 def hidden_order(cells: ScoreCells) -> Array:
     """As `roc_auc_bound`, but for bins whose sums show that their scores are all the same."""
-    starts = starts_of(cells.groups, cells.bins)
+    starts = run_starts(cells.groups, cells.bins)
     amounts, doubts, squares = (
         np.add.reduceat(each * 1.0, starts)
         for each in (cells.amounts, cells.sums[DOUBT], cells.sums[SQUARED_DOUBT])
@@ -81,7 +80,7 @@ def brier(cells: ScoreCells) -> Array:
 
 def ece(cells: ScoreCells, bands: int = 10) -> Array:
     groups, predicted, observed, amounts = calibration(cells, bands)
-    starts = starts_of(groups)
+    starts = run_starts(groups)
     gaps = np.add.reduceat(abs(predicted - observed), starts)
     return ratio(gaps, np.add.reduceat(amounts, starts))
 

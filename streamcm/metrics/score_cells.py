@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcm.arrays import Array, ratio, run_starts
 from streamcm.metrics.formulas import N
-from streamcm.metrics.margins import Array, ratio
 
 # A probability leans to one class. Its doubt is what it leaves for the other: min(p, 1 - p).
 # Sums of these hold whichever class is true, and keep their digits near both 0 and 1.
@@ -78,7 +78,7 @@ class ScoreCells:
 
     @cached_property
     def starts(self) -> Array:
-        return starts_of(self.groups)
+        return run_starts(self.groups)
 
     def mean(self, sums: Array) -> Array:
         """Each group's total of a quantity of its cells, for one unit of weight."""
@@ -91,12 +91,12 @@ class ScoreCells:
 
     @cached_property
     def levels(self) -> Levels:
-        firsts = starts_of(self.groups, self.bins)
+        firsts = run_starts(self.groups, self.bins)
         positives, negatives = (
             np.add.reduceat(self.amounts * side, firsts) for side in (self.positive, ~self.positive)
         )
         groups = self.groups[firsts]
-        return Levels(groups, self.bins[firsts], positives, negatives, starts_of(groups))
+        return Levels(groups, self.bins[firsts], positives, negatives, run_starts(groups))
 
     @cached_property
     def positives(self) -> Side:
@@ -139,12 +139,3 @@ class Side:
         running = padded[::-1].cumsum()[::-1]
         result: Array = running[places] - running[slots[1:]][groups]
         return result
-
-
-def starts_of(*keys: Array) -> Array:
-    """Where any of the keys changes."""
-    changed = np.zeros(len(keys[0]), bool)
-    changed[:1] = True
-    for key in keys:
-        changed[1:] |= key[1:] != key[:-1]
-    return np.flatnonzero(changed)

@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
+from streamcm.arrays import Array
 from streamcm.errors import InputError
-from streamcm.metrics.margins import Array, Margins
+from streamcm.metrics.margins import Margins
 from streamcm.metrics.question import Question
 from streamcm.metrics.score_cells import ScoreCells
 

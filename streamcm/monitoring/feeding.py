@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from streamcm.accumulators.base import Accumulator, State, check_mergeable
-from streamcm.counting.columns import check_lengths
-from streamcm.counting.interrupts import uninterrupted
-from streamcm.counting.labels import can_be_a_key
-from streamcm.counting.numbers import HEAVIEST, as_weight
-from streamcm.counting.threads import HAS_GIL
-from streamcm.monitoring.counts import Export, MonitorCounts
-from streamcm.monitoring.expiry import Expiry
-from streamcm.monitoring.large_batches import LARGE_BATCH, counted_apart
-from streamcm.monitoring.settings import MonitorKeywords, Settings
+from streamcm.counting.large_batches import LARGE_BATCH, counted_apart
+from streamcm.counting.retention.expiry import Expiry
+from streamcm.counting.settings import MonitorKeywords, Settings
+from streamcm.counting.sums import Addends, outline_of, total_of
+from streamcm.counting.table import Export, Table
+from streamcm.inputs.columns import check_lengths
+from streamcm.inputs.labels import can_be_a_key
+from streamcm.inputs.numbers import HEAVIEST, as_weight
+from streamcm.inputs.tables import batch_columns, event_values
 from streamcm.monitoring.single_events import (
     LONGEST_TAIL,
     READ_TIME,
@@ -26,17 +26,17 @@ from streamcm.monitoring.single_events import (
     checked_predictions,
     count_tail,
 )
-from streamcm.monitoring.sums import Addends, outline_of, total_of
-from streamcm.monitoring.tables import batch_columns, event_values
+from streamcm.runtime.interrupts import uninterrupted
+from streamcm.runtime.threads import HAS_GIL
 
 
 class Feeding(MonitorKeywords, Accumulator):
     """The half of `Monitor` that writes. The other half reads `_settled()` under the lock."""
 
     def _begin(self, settings: Settings) -> None:
-        self._start(MonitorCounts(settings))
+        self._start(Table(settings))
 
-    def _start(self, counts: MonitorCounts) -> None:
+    def _start(self, counts: Table) -> None:
         settings = self.settings = counts.settings
         self._counts, self._lock = counts, threading.Lock()
         self._expiry, counts.is_share = Expiry(), False
@@ -49,7 +49,7 @@ class Feeding(MonitorKeywords, Accumulator):
         self._fields = EventFields(settings)
 
     @classmethod
-    def _around(cls, counts: MonitorCounts) -> Self:
+    def _around(cls, counts: Table) -> Self:
         monitor = cls.__new__(cls)
         monitor._start(counts)
         return monitor
@@ -145,13 +145,13 @@ class Feeding(MonitorKeywords, Accumulator):
                 self._columns[keys[1]] = column
             self._rows[keys[0]] = row << ROW_SHIFT
 
-    def _summed(self) -> MonitorCounts:
+    def _summed(self) -> Table:
         """The counts, fit to be changed. Hold the lock."""
         if self._addends is not None:
             self._counts, self._addends = total_of(self._addends.parts), None
         return self._counts
 
-    def _settled(self, *, exactly: bool = True) -> MonitorCounts:
+    def _settled(self, *, exactly: bool = True) -> Table:
         """The counts with every event in them. Hold the lock."""
         if self._tail:
             self._count_tail()
@@ -180,7 +180,7 @@ class Feeding(MonitorKeywords, Accumulator):
             self.settings = self._counts.settings
             self._expiry.run_if_due(self._counts, exactly=False)
 
-    def _absorb_counts(self, counts: MonitorCounts) -> None:
+    def _absorb_counts(self, counts: Table) -> None:
         """Add counts that nobody else holds."""
         counts.check_not_day_numbers()
         with self._lock:

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.class_rules import ClassRules
-from streamcm.accumulators.grouped import EACH_CLASS, Matrices
 from streamcm.accumulators.matrix_counts import MatrixCounts, declared_grades
 from streamcm.accumulators.matrix_reads import class_question
 from streamcm.accumulators.snapshot import Snapshot
+from streamcm.arrays import Array
+from streamcm.counting.class_rules import ClassRules
 from streamcm.counting.entries import Entries
-from streamcm.counting.labels import Label
+from streamcm.counting.kind import Measured, Reading, with_interval
 from streamcm.errors import InputError
-from streamcm.metrics.margins import Array
+from streamcm.inputs.labels import Label
+from streamcm.kinds.groups.matrices import EACH_CLASS, Matrices
 from streamcm.metrics.names import USUAL
 from streamcm.metrics.question import Question, ask
-from streamcm.monitoring.outcomes import Measured, Reading, with_interval
 
 
 class MatrixReading(Reading):

@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from streamcm.counting.settings import as_window, column_names
+from streamcm.inputs.times.windows import Window
 from streamcm.metrics.intervals import normal_quantile
 from streamcm.monitoring.feeding import Feeding
-from streamcm.monitoring.settings import as_window, column_names
-from streamcm.monitoring.view import View, time_range
-from streamcm.monitoring.window_plan import WindowPlan
-from streamcm.monitoring.windows import Window
+from streamcm.query.view import View, time_range
+from streamcm.query.window_plan import WindowPlan
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -56,7 +56,7 @@ class Queries(ABC):
         interval:   a confidence level, for the columns METRIC_low, METRIC_high and sparse.
         average_over: the classes of each average, as scikit-learn's `labels`.
         """
-        from streamcm.monitoring.results import SliceGroups, results_table
+        from streamcm.query.results import SliceGroups, results_table
 
         monitor, cursor = self._asked()
         z = None if interval is None else normal_quantile(interval)

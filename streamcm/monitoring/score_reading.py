@@ -9,25 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.class_rules import ClassRules
-from streamcm.accumulators.grouped_scores import Histograms, by_group_and_bin
 from streamcm.accumulators.score_classes import two_classes
 from streamcm.accumulators.score_counts import scored
 from streamcm.accumulators.scores import ScoreSnapshot
 from streamcm.accumulators.snapshot import Snapshot
-from streamcm.counting.bins import Bins
+from streamcm.arrays import Array
+from streamcm.counting.axes.bins import Bins
 from streamcm.counting.cells import Cells
+from streamcm.counting.class_rules import ClassRules
 from streamcm.counting.entries import Entries
+from streamcm.counting.kind import Measured, Reading, with_interval
 from streamcm.errors import InputError
+from streamcm.kinds.groups.histograms import Histograms, by_group_and_bin
+from streamcm.kinds.labels import places
+from streamcm.kinds.spelled_classes import Odd
 from streamcm.metrics.intervals import Bounds
-from streamcm.metrics.margins import Array
 from streamcm.metrics.names import USUAL
 from streamcm.metrics.question import ask
 from streamcm.metrics.score_catalog import SCORE_METRICS
-from streamcm.monitoring.label_outcomes import places
 from streamcm.monitoring.matrix_reading import MatrixReading
-from streamcm.monitoring.outcomes import Measured, Reading, with_interval
-from streamcm.monitoring.spelled_classes import Odd
 
 
 class ScoreReading(Reading):

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from streamcm.counting.codes.vocabulary import CLASS_BITS
 from streamcm.counting.entries import Entries
-from streamcm.counting.numbers import as_weight
-from streamcm.counting.timestamps import TimeSettingError
-from streamcm.counting.vocabulary import CLASS_BITS
+from streamcm.counting.rows import COLUMN, NO_TIME, PANE, SKIPPED, place_of, reason_for
+from streamcm.counting.settings import Settings
+from streamcm.counting.table import Table
 from streamcm.errors import InputError
-from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.rows import COLUMN, NO_TIME, PANE, SKIPPED, place_of, reason_for
-from streamcm.monitoring.settings import Settings
-from streamcm.monitoring.tables import path_getter, quick_getter
+from streamcm.inputs.numbers import as_weight
+from streamcm.inputs.tables import path_getter, quick_getter
+from streamcm.inputs.times.reader import TimeSettingError
 
 # The tail is a flat list: each cell's time, its codes in one number, then any score and weight.
 LONGEST_TAIL = 1 << 15
@@ -56,12 +56,12 @@ class AnyScore:
         raise KeyError
 
 
-def checked_predictions(counts: MonitorCounts) -> Any:
+def checked_predictions(counts: Table) -> Any:
     bins = getattr(counts.outcomes, "bins", None)
     return {} if bins is None else AnyScore(bins.low, bins.high)
 
 
-def checked_event(counts: MonitorCounts, values: dict[str, Any]) -> tuple[Any, ...] | str:
+def checked_event(counts: Table, values: dict[str, Any]) -> tuple[Any, ...] | str:
     """What to add to the tail, or the reason for leaving the event out."""
     settings = counts.settings
     skip_bad = settings.bad_rows == "skip"
@@ -93,7 +93,7 @@ def checked_event(counts: MonitorCounts, values: dict[str, Any]) -> tuple[Any, .
     return tuple(part for key in keys for part in (micros - READ_TIME, key, *score, *weight))
 
 
-def count_tail(counts: MonitorCounts, tail: list[Any]) -> None:
+def count_tail(counts: Table, tail: list[Any]) -> None:
     settings = counts.settings
     width = 2 + len(settings.number_columns)
     times, keys, *numbers = (

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.counting.arrow import to_arrow
 from streamcm.errors import InputError
+from streamcm.inputs.arrow import to_arrow
+from streamcm.inputs.spellings import Named
 from streamcm.metrics.names import USUAL
 from streamcm.metrics.question import is_average
-from streamcm.monitoring.results import named_table
-from streamcm.monitoring.spellings import Named
+from streamcm.query.results import named_table
 
 
 def usual_metrics(frozen: Any) -> tuple[str, ...]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamcm.analysis.compare.counts import PairedCounts
+from streamcm.analysis.compare.ranking import check_names, paired_ranking
 from streamcm.metrics.intervals import normal_quantile
-from streamcm.monitoring.comparison import check_names, paired_ranking
-from streamcm.monitoring.comparison_counts import PairedCounts
 from streamcm.sources.evaluate import _count_batch
 from streamcm.sources.files import Dialect, plan
 from streamcm.sources.locations import Source

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
 
-from streamcm.counting.jit import expect_work
-from streamcm.counting.threads import thread_count
+from streamcm.accumulators.monitor import Monitor
+from streamcm.counting.settings import Settings
+from streamcm.counting.table import Table
 from streamcm.errors import InputError, RowError
-from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.settings import Settings
+from streamcm.runtime.jit import expect_work
+from streamcm.runtime.threads import thread_count
 from streamcm.sources.files import Piece, plan
 from streamcm.sources.locations import Source
 from streamcm.sources.pieces import Batch, Dialect, Progress, reporter
@@ -67,7 +67,7 @@ def evaluate(
         counted_by=checked,
     )
     report = reporter(progress, pieces)
-    monitor = Monitor._around(MonitorCounts(checked))
+    monitor = Monitor._around(Table(checked))
     if files := [piece for piece in pieces if not piece.local]:
         partials = (
             _on_threads(checked, files, report)
@@ -87,7 +87,7 @@ def evaluate(
 
 def _on_threads(
     settings: Settings, pieces: list[Piece], report: Callable[[int], None]
-) -> Iterator[MonitorCounts]:
+) -> Iterator[Table]:
     stop = threading.Event()
 
     def after_batch(size: int) -> None:
@@ -109,7 +109,7 @@ def _on_threads(
 
 def _on_executor(
     settings: Settings, pieces: list[Piece], report: Callable[[int], None], executor: Any
-) -> Iterator[MonitorCounts]:
+) -> Iterator[Table]:
     if hasattr(executor, "get_executor"):
         workers = sum(executor.nthreads().values())
         executor = executor.get_executor(pure=False)
@@ -135,8 +135,8 @@ def _count_elsewhere(settings: Settings, pieces: Sequence[Piece]) -> Monitor:
 
 def _count(
     settings: Settings, pieces: Sequence[Piece], after_batch: Callable[[int], None]
-) -> MonitorCounts:
-    counts = MonitorCounts(settings)
+) -> Table:
+    counts = Table(settings)
     for piece in pieces:
         for batch in piece.batches():
             _count_batch(counts, piece, batch)
@@ -144,7 +144,7 @@ def _count(
     return counts
 
 
-def _count_batch(counts: MonitorCounts, piece: Piece, batch: Batch) -> None:
+def _count_batch(counts: Table, piece: Piece, batch: Batch) -> None:
     try:
         counts.add(batch.columns, batch.untyped)
     except RowError as error:
@@ -183,9 +183,9 @@ def _in_order(
             future.cancel()
 
 
-def _tree_merged(partials: Iterable[MonitorCounts]) -> MonitorCounts:
+def _tree_merged(partials: Iterable[Table]) -> Table:
     """Merge equals with equals, so that only a logarithm of the partials is ever held."""
-    stack: list[tuple[int, MonitorCounts]] = []
+    stack: list[tuple[int, Table]] = []
     for counts in partials:
         height = 0
         while stack and stack[-1][0] == height:

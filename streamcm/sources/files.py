@@ -10,8 +10,8 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from streamcm.counting.settings import Settings
 from streamcm.errors import InputError, shown
-from streamcm.monitoring.settings import Settings
 from streamcm.sources.formats import FORMATS
 from streamcm.sources.locations import File, Source, find_files
 from streamcm.sources.pieces import Batch, Dialect, Piece, Request, reading
@@ -22,7 +22,12 @@ __all__ = ["Batch", "Dialect", "Piece", "plan"]
 SMALLEST_PIECE = 4 << 20
 LARGEST_PIECE = 128 << 20
 _PIECES_PER_CORE = 4
-_MODULES = {"jsonl": "json", "npy": "numpy"}  # where not the format's own name
+_READERS = {
+    "csv": "csv.reader",
+    "json": "json.reader",
+    "jsonl": "json.reader",
+    "npy": "numpy_files",
+}
 _UNSPLIT = "xlsx", "npy"
 _USUAL = Dialect()
 
@@ -82,4 +87,4 @@ def _read_stream(file: File, request: Request) -> Iterator[Batch]:
 
 def _reader(format: str) -> ModuleType:
     """A format's module, imported late because each brings a heavy library or part of pyarrow."""
-    return importlib.import_module(f"streamcm.sources.{_MODULES.get(format, format)}_files")
+    return importlib.import_module(f"streamcm.sources.{_READERS.get(format, f'{format}_files')}")

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import fs
 
+from streamcm.arrays import Array
 from streamcm.errors import InputError, shown
-from streamcm.metrics.margins import Array
 from streamcm.sources.columns import Path, locate
 from streamcm.sources.locations import File
 from streamcm.sources.pieces import BATCH_ROWS, Batch, Request, reading

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamcm.counting.arrow import to_arrow
-from streamcm.monitoring.settings import Settings
+from streamcm.counting.settings import Settings
+from streamcm.inputs.arrow import to_arrow
 from streamcm.sources.columns import Path
 
 

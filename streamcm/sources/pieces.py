@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from streamcm.counting.arrow import to_arrow, values_to_arrow
 from streamcm.errors import InputError, shown
+from streamcm.inputs.arrow import to_arrow, values_to_arrow
 
 if TYPE_CHECKING:
-    from streamcm.monitoring.settings import Settings
+    from streamcm.counting.settings import Settings
     from streamcm.sources.locations import File
 
 Progress = Callable[[int, int | None], None]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from streamcm.counting.labels import Spelling
+from streamcm.accumulators.monitor import Monitor
+from streamcm.counting.kind import stray_cause
+from streamcm.counting.rows import place_of
+from streamcm.counting.table import Table
 from streamcm.errors import InputError
-from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.outcomes import stray_cause
-from streamcm.monitoring.rows import place_of
-from streamcm.monitoring.spellings import as_spelling
+from streamcm.inputs.labels import Spelling
+from streamcm.inputs.spellings import as_spelling
 from streamcm.sources.pieces import Piece
 
 
@@ -27,7 +27,7 @@ def refuse_strays(monitor: Monitor, truths: Sequence[Piece], predictions: Sequen
         raise InputError(f"{row}{place_of(name)}: {stray_cause(value)}")
 
 
-def _refuse_swapped_header(counts: MonitorCounts, truths: Sequence[Piece]) -> None:
+def _refuse_swapped_header(counts: Table, truths: Sequence[Piece]) -> None:
     """It shows as each column's name among the other's values."""
     settings = counts.settings
     if not settings.pred or settings.multilabel:
@@ -43,7 +43,7 @@ def _refuse_swapped_header(counts: MonitorCounts, truths: Sequence[Piece]) -> No
 
 def _first_row(name: str, value: object, pieces: Sequence[Piece]) -> str:
     """Empty if the value came through a pipe, which cannot be read again."""
-    from streamcm.monitoring.join_screening import distinct_labels
+    from streamcm.join.screening import distinct_labels
 
     for batch in (b for piece in pieces if not piece.file.is_pipe for b in piece.batches()):
         values, places = distinct_labels(batch.columns[name], name in batch.untyped)

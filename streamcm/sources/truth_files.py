@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from streamcm.counting.time_days import are_like_days, days_or_seconds
+from streamcm.accumulators.monitor import Monitor
+from streamcm.counting.rows import place_of
 from streamcm.errors import InputError, shown
-from streamcm.monitoring.join_screening import Absent
-from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.rows import place_of
+from streamcm.inputs.times.days import are_like_days, days_or_seconds
+from streamcm.join.screening import Absent
 from streamcm.sources.files import Batch, Dialect, plan
 from streamcm.sources.locations import Source
 from streamcm.sources.pieces import Progress, reporter

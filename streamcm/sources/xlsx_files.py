@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from streamcm.counting.labels import listed
 from streamcm.errors import InputError, import_extra, shown
-from streamcm.sources import csv_files
-from streamcm.sources.csv_header import Header, find_header
+from streamcm.inputs.labels import listed
+from streamcm.sources.csv import reader as csv_files
+from streamcm.sources.csv.header import Header, find_header
 from streamcm.sources.locations import File
 from streamcm.sources.pieces import Batch, Request, reading
 from streamcm.sources.streams import Peekable, Stream, whole

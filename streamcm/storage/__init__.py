@@ -1,1 +1,1 @@
-"""The saved-state format."""
+"""Opening saved states, and the SQL store."""

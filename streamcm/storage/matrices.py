@@ -8,20 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.confusion import ConfusionMatrix
-from streamcm.accumulators.ledgers import DecayLedger, LastLedger, Ledger
 from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.accumulators.matrix_reads import MatrixReads
 from streamcm.accumulators.snapshot import Snapshot
-from streamcm.accumulators.timed_ledger import TimedLedger
-from streamcm.accumulators.windows import Decay, Last
-from streamcm.counting.arrow import to_arrow
-from streamcm.counting.entries import Entries
-from streamcm.counting.labels import as_label
-from streamcm.counting.numbers import as_weight
-from streamcm.counting.stream_clock import Clock
-from streamcm.storage.cell_columns import (
+from streamcm.codec.columns import (
     INSTANT,
     coded_column,
     plain_column,
@@ -33,7 +24,16 @@ from streamcm.storage.cell_columns import (
     reason_details,
     require,
 )
-from streamcm.storage.container import Contents
+from streamcm.codec.container import Contents
+from streamcm.counting.class_rules import ClassRules
+from streamcm.counting.entries import Entries
+from streamcm.counting.retention.ledgers import DecayLedger, LastLedger, Ledger
+from streamcm.counting.retention.stream_clock import Clock
+from streamcm.counting.retention.timed_ledger import TimedLedger
+from streamcm.counting.retention.windows import Decay, Last
+from streamcm.inputs.arrow import to_arrow
+from streamcm.inputs.labels import as_label
+from streamcm.inputs.numbers import as_weight
 
 
 def write(matrix: MatrixReads) -> tuple[dict[str, Any], dict[str, pa.Array]]:

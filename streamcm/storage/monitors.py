@@ -9,20 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.counting.arrow import nulls_of, numbers_of, to_arrow
-from streamcm.counting.label_sets import unpacked
-from streamcm.counting.labels import Spelling, as_label
-from streamcm.metrics.margins import Array
-from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.join_status import LabelStatus
-from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.panes import TIMELESS
-from streamcm.monitoring.rows import COLUMN, PANE, ROW, SLICE
-from streamcm.monitoring.settings import Settings
-from streamcm.monitoring.slices import as_slice
-from streamcm.monitoring.spellings import any_spelled, as_spelling
-from streamcm.monitoring.windows import Sliding, Tumbling, Window
-from streamcm.storage.cell_columns import (
+from streamcm.accumulators.monitor import Monitor
+from streamcm.arrays import Array
+from streamcm.codec.columns import (
     INSTANT,
     coded_column,
     edge_column,
@@ -34,7 +23,18 @@ from streamcm.storage.cell_columns import (
     reason_details,
     require,
 )
-from streamcm.storage.container import Contents
+from streamcm.codec.container import Contents
+from streamcm.counting.axes.panes import TIMELESS
+from streamcm.counting.axes.slices import as_slice
+from streamcm.counting.label_status import LabelStatus
+from streamcm.counting.rows import COLUMN, PANE, ROW, SLICE
+from streamcm.counting.sets.label_sets import unpacked
+from streamcm.counting.settings import Settings
+from streamcm.counting.table import Table
+from streamcm.inputs.arrow import nulls_of, numbers_of, to_arrow
+from streamcm.inputs.labels import Spelling, as_label
+from streamcm.inputs.spellings import any_spelled, as_spelling
+from streamcm.inputs.times.windows import Sliding, Tumbling, Window
 from streamcm.storage.multilabel import check_consistent
 
 
@@ -73,7 +73,7 @@ def write(monitor: Monitor) -> tuple[dict[str, Any], dict[str, pa.Array]]:
 
 def read(contents: Contents) -> Monitor:
     details, columns = contents.details, contents.columns
-    counts = MonitorCounts(settings_from_json(details["settings"]))
+    counts = Table(settings_from_json(details["settings"]))
 
     def coded(name: str, check: Any) -> tuple[Array, list[Any]]:
         if name == "edge":

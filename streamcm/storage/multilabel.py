@@ -7,15 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.multilabel import MultilabelMatrix, MultilabelReads, MultilabelSnapshot
 from streamcm.accumulators.multilabel_counts import MultilabelCounts
-from streamcm.counting.arrow import numbers_of, to_arrow
-from streamcm.counting.label_sets import NO_ANSWER, packed, unpacked
-from streamcm.counting.labels import as_label
-from streamcm.metrics.margins import Array
-from streamcm.metrics.multilabel import EVENT_ROW
-from streamcm.storage.cell_columns import (
+from streamcm.arrays import Array
+from streamcm.codec.columns import (
     coded_column,
     plain_column,
     quantity_columns,
@@ -24,7 +19,12 @@ from streamcm.storage.cell_columns import (
     read_entries,
     require,
 )
-from streamcm.storage.container import Contents
+from streamcm.codec.container import Contents
+from streamcm.counting.class_rules import ClassRules
+from streamcm.counting.sets.label_sets import NO_ANSWER, packed, unpacked
+from streamcm.inputs.arrow import numbers_of, to_arrow
+from streamcm.inputs.labels import as_label
+from streamcm.metrics.multilabel import EVENT_ROW
 
 _OUTCOMES = ("tp", "fp", "fn")
 

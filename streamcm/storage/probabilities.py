@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.probabilities import ClassProbabilities, ProbabilitySnapshot
 from streamcm.accumulators.probability_counts import LOG_LOSS, ProbabilityCounts
-from streamcm.counting.arrow import numbers_of, to_arrow
-from streamcm.counting.entries import Entries
-from streamcm.storage.cell_columns import (
+from streamcm.codec.columns import (
     coded_column,
     quantity_columns,
     read_coded,
@@ -21,7 +18,10 @@ from streamcm.storage.cell_columns import (
     reason_details,
     require,
 )
-from streamcm.storage.container import Contents
+from streamcm.codec.container import Contents
+from streamcm.counting.class_rules import ClassRules
+from streamcm.counting.entries import Entries
+from streamcm.inputs.arrow import numbers_of, to_arrow
 
 _AXES = ("row", "column")
 

@@ -6,13 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamcm.accumulators.class_rules import ClassRules
 from streamcm.accumulators.score_counts import ScoreCounts
 from streamcm.accumulators.score_reads import ScoreReads
 from streamcm.accumulators.scores import ScoreHistogram, ScoreSnapshot
-from streamcm.counting.bins import bins_for, edge_codes
-from streamcm.metrics.score_cells import SCORE_SUMS
-from streamcm.storage.cell_columns import (
+from streamcm.codec.columns import (
     coded_column,
     edge_column,
     read_coded,
@@ -22,7 +19,10 @@ from streamcm.storage.cell_columns import (
     reason_details,
     require,
 )
-from streamcm.storage.container import Contents
+from streamcm.codec.container import Contents
+from streamcm.counting.axes.bins import bins_for, edge_codes
+from streamcm.counting.class_rules import ClassRules
+from streamcm.metrics.score_cells import SCORE_SUMS
 from streamcm.storage.matrices import fill_ledger, ledger_columns, ledger_details, read_window
 
 

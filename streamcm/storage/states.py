@@ -7,9 +7,9 @@ import os
 from types import ModuleType
 from typing import Any
 
-from streamcm.atomic import replacing
+from streamcm.codec.container import Contents, pack, unpack
 from streamcm.errors import InputError, shown
-from streamcm.storage.container import Contents, pack, unpack
+from streamcm.runtime.atomic import replacing
 from streamcm.storage.sql.locations import is_store
 
 # Each kind of state, and the module whose `write` and `read` know its columns.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from streamcm import ConfusionMatrix, InputError
-from streamcm.counting import vocabulary
+from streamcm.counting.codes import vocabulary
 
 pytestmark = pytest.mark.usefixtures("kernels")
 

@@ -12,8 +12,8 @@ from scipy import sparse
 from sklearn import metrics
 
 from streamcm import ConfusionMatrix, InputError, MultilabelMatrix
-from streamcm.counting.label_sets import unpacked
-from streamcm.counting.set_columns import as_sets
+from streamcm.counting.sets.label_sets import unpacked
+from streamcm.inputs.set_columns import as_sets
 from streamcm.metrics.multilabel import SetCounts, ask_of_sets
 
 NAMES = list("abcdef")

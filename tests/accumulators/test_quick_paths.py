@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn import metrics
 
 from streamcm import ClassProbabilities, ConfusionMatrix, Decay, Last, MultilabelMatrix, load
-from streamcm.counting import jit
 from streamcm.errors import InputError
+from streamcm.runtime import jit
 
 TRUE, PREDICTED = np.random.default_rng(0).integers(5, size=(2, 12_000))
 WEIGHTS = np.random.default_rng(1).random(12_000)

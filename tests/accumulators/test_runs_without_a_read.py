@@ -10,8 +10,8 @@ from river import metrics as river_metrics
 from sklearn import metrics
 
 from streamcm import ConfusionMatrix, Decay, InputError, Last, ScoreHistogram, load
-from streamcm.counting import jit
-from streamcm.counting.integer_pairs import IntegerPairs
+from streamcm.counting.direct.integer_pairs import IntegerPairs
+from streamcm.runtime import jit
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,8 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from streamcm import ConfusionMatrix, Decay, InputError, Last, ScoreHistogram, ScoreSnapshot
-from streamcm.accumulators.class_rules import ClassRules
-from streamcm.counting.bins import bins_for
+from streamcm.counting.axes.bins import bins_for
+from streamcm.counting.class_rules import ClassRules
 from streamcm.counting.entries import Entries
 
 NAMES = ["roc_auc", "average_precision", "ks", "log_loss", "brier", "ece"]

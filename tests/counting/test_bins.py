@@ -4,9 +4,9 @@ import math
 import numpy as np
 import pytest
 
-from streamcm.counting import jit
-from streamcm.counting.bins import bins_for
-from streamcm.counting.vocabulary import MISSING
+from streamcm.counting.axes.bins import bins_for
+from streamcm.counting.codes.vocabulary import MISSING
+from streamcm.runtime import jit
 
 SCALES = ["probability", "logit"]
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pytest
 
 from streamcm import ConfusionMatrix, InputError
-from streamcm.counting import encoder, integer_pairs, interning
+from streamcm.counting.codes import encoder, interning
+from streamcm.counting.direct import integer_pairs
 
 
 def cells(cm):
@@ -99,7 +100,7 @@ def test_texts_that_are_nearly_alike_stay_apart(kernels, container):
 
 
 def test_the_hash_tables_grow(kernels, monkeypatch):
-    monkeypatch.setattr(interning.Table.__init__, "__defaults__", (4, 2))
+    monkeypatch.setattr(interning.HashTable.__init__, "__defaults__", (4, 2))
     check(*drawn([f"a label with a long shared prefix {i}" for i in range(90)], 300), pa.array)
     check(*drawn([i << 40 for i in range(90)], 300), np.array)
     check([""] * 50, ["\0"] * 50, pa.array)

@@ -3,8 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from streamcm.counting.durations import describe, microseconds
 from streamcm.errors import InputError
+from streamcm.inputs.times.durations import describe, microseconds
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from streamcm import (
     MultilabelMatrix,
     ScoreHistogram,
 )
-from streamcm.counting import device_pairs
+from streamcm.counting.direct import device_pairs
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 

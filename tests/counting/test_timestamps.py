@@ -14,9 +14,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from streamcm.counting.time_text import USUAL_PATTERNS
-from streamcm.counting.timestamps import LATEST, TimeReader, TimeSettingError
 from streamcm.errors import InputError
+from streamcm.inputs.times.reader import LATEST, TimeReader, TimeSettingError
+from streamcm.inputs.times.text import USUAL_PATTERNS
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 SENATE = Path(__file__).parents[3] / "shared" / "data" / "senate_election_night.csv"

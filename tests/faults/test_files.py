@@ -25,7 +25,8 @@ from pyarrow import fs
 
 from streamcm import InputError, evaluate
 from streamcm.cli.main import main
-from streamcm.sources import files, json_arrays, lines
+from streamcm.sources import files, lines
+from streamcm.sources.json import arrays as json_arrays
 
 COLUMNS = {"true": "label", "pred": "pred"}
 FLAGS = ["--true", "label", "--pred", "pred", "--metric", "accuracy", "--format", "csv"]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from streamcm.metrics.evidence import Reference, episodes, surprise
-from streamcm.metrics.evidence_gaps import surprising_gaps
-from streamcm.metrics.evidence_variation import Shares, learned_variation
+from streamcm.metrics.evidence.episodes import Reference, episodes, surprise
+from streamcm.metrics.evidence.gaps import surprising_gaps
+from streamcm.metrics.evidence.variation import Shares, learned_variation
 
 BASELINE, SLICES, DAYS = 14, 50, 74
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from streamcm.counting.bins import bins_for
+from streamcm.counting.axes.bins import bins_for
 from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.metrics.score_cells import ScoreCells
 

@@ -3,8 +3,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from streamcm import Monitor
-from streamcm.counting import cells, stores
-from streamcm.monitoring import feeding, large_batches, results
+from streamcm.counting import cells, large_batches, stores
+from streamcm.monitoring import feeding
+from streamcm.query import results
 
 
 @pytest.fixture

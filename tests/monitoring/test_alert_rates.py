@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from streamcm import Drop
-from streamcm.counting.durations import DAY
 from streamcm.counting.entries import Entries
+from streamcm.inputs.times.durations import DAY
 from tests.traffic import daily, errors_with
 
 JUDGED = 60  # windows, so that the default budget is two false alarms a run

@@ -7,10 +7,9 @@ import pyarrow as pa
 import pytest
 
 from streamcm import InputError, Sliding, Tumbling, load
-from streamcm.display.alerts import alerts_text, notice_lines
-from streamcm.monitoring.alerts.incidents import alerts
-from streamcm.monitoring.alerts.notices import notices
-from streamcm.monitoring.alerts.rules import (
+from streamcm.analysis.alerts.incidents import alerts
+from streamcm.analysis.alerts.notices import notices
+from streamcm.analysis.alerts.rules import (
     Ceiling,
     Coverage,
     Drop,
@@ -19,7 +18,8 @@ from streamcm.monitoring.alerts.rules import (
     Silence,
     rules_from_config,
 )
-from streamcm.monitoring.join_status import LabelStatus
+from streamcm.counting.label_status import LabelStatus
+from streamcm.display.alerts import alerts_text, notice_lines
 from tests.traffic import START, daily, day, errors_with, events, monitored
 
 DROP = Drop("accuracy", baseline=14)

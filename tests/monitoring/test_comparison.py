@@ -16,7 +16,7 @@ from streamcm import (
     ScoreHistogram,
     compare,
 )
-from streamcm.monitoring.comparison_gaps import mcnemar
+from streamcm.analysis.compare.gaps import mcnemar
 
 
 def labelled(rng, n, classes=3):

@@ -6,8 +6,8 @@ from click.testing import CliRunner
 from sklearn import metrics
 
 from streamcm import ConfusionMatrix, InputError
+from streamcm.analysis.explanation import explain
 from streamcm.cli.explain import command
-from streamcm.monitoring.explanation import explain
 from tests.traffic import daily, day, errors_with, events, monitored
 
 HALVES = {"before": (None, day(7)), "after": (day(7), None)}

@@ -1,8 +1,8 @@
 import pytest
 
 from streamcm import InputError, load
-from streamcm.monitoring.alerts.history import History
-from streamcm.monitoring.baseline_panes import BASELINE_WINDOWS
+from streamcm.analysis.alerts.history import History
+from streamcm.counting.retention.baseline_panes import BASELINE_WINDOWS
 
 FAR = 10**6  # hours
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from streamcm.errors import InputError
-from streamcm.monitoring.windows import Sliding, Tumbling
+from streamcm.inputs.times.windows import Sliding, Tumbling
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 HOUR = 3_600_000_000

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamcm import InputError, evaluate
-from streamcm.monitoring.counts import MonitorCounts
+from streamcm.counting.table import Table
 
 SETTINGS = {"true": "t", "pred": "p", "time": "ts", "window": "1h", "by": "c", "keep": "10h"}
 FILES, ROWS = 64, 200
@@ -61,7 +61,7 @@ def test_a_killed_dask_worker_changes_nothing(folder):
 
 
 def test_the_driver_holds_few_partials_at_once(folder, monkeypatch):
-    alive, held, start = weakref.WeakSet(), [], MonitorCounts.__init__
+    alive, held, start = weakref.WeakSet(), [], Table.__init__
 
     def noted(self, settings):
         start(self, settings)
@@ -69,7 +69,7 @@ def test_the_driver_holds_few_partials_at_once(folder, monkeypatch):
 
     with monkeypatch.context() as patch, ThreadPoolExecutor(2) as pool:
         patch.setattr("streamcm.sources.evaluate._LARGEST_TASK", 50_000)
-        patch.setattr(MonitorCounts, "__init__", noted)
+        patch.setattr(Table, "__init__", noted)
         monitor = evaluate(
             folder, executor=pool, progress=lambda *_: held.append(len(alive)), **SETTINGS
         )

@@ -21,8 +21,10 @@ import pytest
 from pyarrow import fs
 
 from streamcm.errors import InputError
-from streamcm.sources import files, json_files, json_parser, lines
+from streamcm.sources import files, lines
 from streamcm.sources.files import plan
+from streamcm.sources.json import parser as json_parser
+from streamcm.sources.json import reader as json_files
 
 TABLE = pa.table({"t": ["cat", "dog", "007"], "other": [1, 2, 3], "p": ["cat", "cat", "NA"]})
 ROWS = [("cat", "cat"), ("dog", "cat"), ("007", "NA")]

@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from streamcm.counting import jit
-from streamcm.sources.json_parser import JsonParser
-from streamcm.sources.json_scanning import BROKEN, READ, UNUSUAL, scan
+from streamcm.runtime import jit
+from streamcm.sources.json.parser import JsonParser
+from streamcm.sources.json.scanning import BROKEN, READ, UNUSUAL, scan
 
 PATHS = [("a",), ("b", "a"), ("b", "b", "a long key, no. 1")]
 KEYS = ["a", "a", "b", "b", "b", "", "ab", "é", "a long key, no. 1", "a long key, no. 2"]

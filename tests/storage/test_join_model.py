@@ -11,7 +11,7 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from streamcm import Monitor, Store
-from streamcm.monitoring import join_intake
+from streamcm.join import intake as join_intake
 from streamcm.storage.sql import joining
 from streamcm.storage.sql.errors import StoreError
 from tests.postgres import new_location, postgres  # noqa: F401

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from streamcm import InputError, LateLabels, Store
-from streamcm.monitoring.join_status import LabelStatus
+from streamcm.counting.label_status import LabelStatus
 from tests.postgres import new_location, postgres  # noqa: F401
 
 START, DAY = 1_767_225_600, 86_400

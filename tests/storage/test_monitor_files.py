@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from streamcm import InputError, Monitor, Sliding, evaluate, load
-from streamcm.storage.container import pack, unpack
+from streamcm.codec.container import pack, unpack
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format1" / "monitor.scm"
 

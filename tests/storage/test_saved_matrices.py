@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from streamcm import ConfusionMatrix, Decay, InputError, Last, load
-from streamcm.storage import container
+from streamcm.codec import container
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
 WINDOWS = {

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from streamcm import InputError, MultilabelMatrix, MultilabelSnapshot, load
-from streamcm.storage.container import pack, unpack
+from streamcm.codec.container import pack, unpack
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from streamcm import ClassProbabilities, Decay, InputError, Last, ScoreHistogram, load
-from streamcm.storage import container
+from streamcm.codec import container
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
 SETTINGS = {

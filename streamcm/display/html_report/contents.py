@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.accumulators.base import State
+from streamcm.accumulators.monitor import Monitor
 from streamcm.display import summary
 from streamcm.display.alerts import unjudged_text
 from streamcm.display.cautions import cautions
@@ -20,7 +21,6 @@ from streamcm.display.html_report.periods import wall_time
 from streamcm.display.series import goodness, numbers
 from streamcm.display.text import class_names, clipped, value_text, visible
 from streamcm.errors import InputError, shown
-from streamcm.monitoring.monitor import Monitor
 from streamcm.monitoring.single_state import usual_metrics
 
 MOST_ALERTS = 200

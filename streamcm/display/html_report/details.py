@@ -8,8 +8,9 @@ import numpy as np
 
 from streamcm.accumulators.multilabel import MultilabelReads
 from streamcm.accumulators.score_reads import ScoreReads
+from streamcm.arrays import Array
 from streamcm.counting.entries import Entries
-from streamcm.metrics.margins import Array, one_against_rest
+from streamcm.metrics.margins import one_against_rest
 from streamcm.metrics.question import ask
 
 # A matrix is whole up to MOST_CLASSES. Of a larger one, CHOSEN_CLASSES are shown.

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from streamcm.arrays import Array
 from streamcm.counting.entries import Entries
 from streamcm.display.html_report import details
 from streamcm.display.html_report.periods import axis
 from streamcm.errors import InputError
 from streamcm.metrics.catalog import METRICS
 from streamcm.metrics.intervals import normal_quantile
-from streamcm.metrics.margins import Array
 from streamcm.monitoring.matrix_reading import MatrixReading
-from streamcm.monitoring.results import SliceGroups, grouped_cells
-from streamcm.monitoring.view import View, unanswered
-from streamcm.monitoring.waiting import Waiting, incomplete_keys
-from streamcm.monitoring.window_plan import WindowPlan
+from streamcm.query.results import SliceGroups, grouped_cells
+from streamcm.query.view import View, unanswered
+from streamcm.query.waiting import Waiting, incomplete_keys
+from streamcm.query.window_plan import WindowPlan
 
 LEVEL = 0.95
 

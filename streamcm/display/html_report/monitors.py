@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from streamcm.accumulators.monitor import Monitor
+from streamcm.counting.retention.expiry import latest_pane
+from streamcm.counting.settings import column_names
 from streamcm.display.html_report.grids import Grids, embedded
 from streamcm.display.html_report.periods import Calendar
 from streamcm.display.series import goodness, worst_first
 from streamcm.display.text import clipped, value_text
-from streamcm.monitoring.expiry import latest_pane
-from streamcm.monitoring.monitor import Monitor
+from streamcm.inputs.times.windows import Window
 from streamcm.monitoring.queries import OWN_WINDOW, asked_window
-from streamcm.monitoring.results import SliceGroups
-from streamcm.monitoring.settings import column_names
-from streamcm.monitoring.view import View, time_range
-from streamcm.monitoring.window_plan import WindowPlan
-from streamcm.monitoring.windows import Window
+from streamcm.query.results import SliceGroups
+from streamcm.query.view import View, time_range
+from streamcm.query.window_plan import WindowPlan
 
 MOST_SLICES, MOST_PERIODS = 250, 750
 _BYTES_FOR_SLICES = 4_000_000

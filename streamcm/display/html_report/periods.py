@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from streamcm.arrays import Array
+from streamcm.counting.axes.panes import TIMELESS
+from streamcm.counting.rows import PANE, SLICE
 from streamcm.display.columns import iso_time
 from streamcm.display.series import breaks, strays
 from streamcm.display.text import counted
-from streamcm.metrics.margins import Array
-from streamcm.monitoring.panes import TIMELESS
-from streamcm.monitoring.rows import PANE, SLICE
-from streamcm.monitoring.view import View
-from streamcm.monitoring.window_plan import WindowPlan
-from streamcm.monitoring.windows import Tumbling, Window
+from streamcm.inputs.times.windows import Tumbling, Window
+from streamcm.query.view import View
+from streamcm.query.window_plan import WindowPlan
 
 _ROUND_NUMBERS = (1, 2, 3, 4, 6, 12, 24, 48, 72, 168)
 

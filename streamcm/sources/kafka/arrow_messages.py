@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcm.codec.inflation import inflated_bytes
 from streamcm.errors import shown
 from streamcm.sources.columns import column_at, find, paths_of
 from streamcm.sources.kafka.decoded import (
@@ -21,7 +22,6 @@ from streamcm.sources.kafka.decoded import (
 )
 from streamcm.sources.kafka.records import Records
 from streamcm.sources.pieces import BATCH_ROWS
-from streamcm.storage.inflation import inflated_bytes
 
 MOST_ROWS = 1 << 24
 _TOO_LARGE = f"the message unpacks to more than {LARGEST_MESSAGE >> 20} MB or {MOST_ROWS:,} rows"

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.errors import InputError, import_extra, shown
-from streamcm.monitoring.tables import ABSENT, field
+from streamcm.inputs.tables import ABSENT, field
 from streamcm.sources.kafka.client import Unavailable
 from streamcm.sources.kafka.decoded import Fields, Refuse, Rows, format_hint, united, unreadable
 from streamcm.sources.kafka.json_messages import JsonDecoder

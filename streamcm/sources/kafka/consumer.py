@@ -12,9 +12,9 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from streamcm.counting.settings import Settings
 from streamcm.errors import InputError, import_extra, shown
-from streamcm.monitoring.join_settings import JoinSettings
-from streamcm.monitoring.settings import Settings
+from streamcm.join.settings import JoinSettings
 from streamcm.sources.kafka.client import (
     RECORD_TIME,
     Secrets,

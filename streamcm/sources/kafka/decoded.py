@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcm.arrays import Array
 from streamcm.errors import shown
-from streamcm.metrics.margins import Array
 from streamcm.sources.kafka.records import Records
 
 LARGEST_MESSAGE = 256 << 20

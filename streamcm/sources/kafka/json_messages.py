@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcm.sources.json_parser import JsonParser
-from streamcm.sources.json_values import Columns
+from streamcm.sources.json.parser import JsonParser
+from streamcm.sources.json.values import Columns
 from streamcm.sources.kafka.decoded import (
     LARGEST_MESSAGE,
     Fields,

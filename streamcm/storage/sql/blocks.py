@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, func, select
 
+from streamcm.arrays import Array
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
-from streamcm.metrics.margins import Array
-from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.join_screening import slice_tuples
-from streamcm.monitoring.rows import COLUMN, PANE, ROW, SLICE
+from streamcm.counting.rows import COLUMN, PANE, ROW, SLICE
+from streamcm.counting.table import Table
+from streamcm.join.screening import slice_tuples
 from streamcm.storage.sql.schema import blocks
 from streamcm.storage.sql.terms import Terms, adopt
 
@@ -26,7 +26,7 @@ _AXES = (SLICE, ROW, COLUMN)
 Coded = tuple[Array, Entries]
 
 
-def coded(counts: MonitorCounts, terms: Terms) -> Coded:
+def coded(counts: Table, terms: Terms) -> Coded:
     """The cells under the store's codes. Terms that it lacks are saved."""
     cells = counts.cells.entries()
     used = _renumber(cells)
@@ -78,9 +78,7 @@ def events_by_pane(connection: Connection) -> tuple[Array, Array]:
     return found[:, 0], found[:, 1]
 
 
-def add_saved(
-    counts: MonitorCounts, connection: Connection, terms: Terms, start: int | None
-) -> None:
+def add_saved(counts: Table, connection: Connection, terms: Terms, start: int | None) -> None:
     """Add every partition's cells from `start` on."""
     for starts, cells in saved(connection, start):
         used = zip(_AXES, _renumber(cells), strict=True)

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, delete, select
 
-from streamcm.counting.stores import run_starts
-from streamcm.metrics.margins import Array
-from streamcm.monitoring.join_records import NEVER
+from streamcm.arrays import Array, run_starts
+from streamcm.join.records import NEVER
 from streamcm.storage.sql.database import Database
 from streamcm.storage.sql.schema import ids
 

@@ -9,20 +9,19 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
-from streamcm.counting.columns import check_lengths
-from streamcm.counting.stores import run_starts
-from streamcm.counting.vocabulary import Vocabulary
-from streamcm.metrics.margins import Array
-from streamcm.monitoring.join_events import count_events
-from streamcm.monitoring.join_intake import Intake
-from streamcm.monitoring.join_records import UNDATED, record_type
-from streamcm.monitoring.join_rules import NO_TRUTH, Outcome, Rules
-from streamcm.monitoring.join_screening import check_default, check_default_kind
-from streamcm.monitoring.join_settings import JoinSettings
-from streamcm.monitoring.rows import COLUMN, ROW, SLICE
-from streamcm.monitoring.settings import Settings
-from streamcm.monitoring.spellings import as_spelling, comparable
-from streamcm.monitoring.tables import batch_columns
+from streamcm.arrays import Array, run_starts
+from streamcm.counting.codes.vocabulary import Vocabulary
+from streamcm.counting.rows import COLUMN, ROW, SLICE
+from streamcm.counting.settings import Settings
+from streamcm.inputs.columns import check_lengths
+from streamcm.inputs.spellings import as_spelling, comparable
+from streamcm.inputs.tables import batch_columns
+from streamcm.join.events import count_events
+from streamcm.join.intake import Intake
+from streamcm.join.records import UNDATED, record_type
+from streamcm.join.rules import NO_TRUTH, Outcome, Rules
+from streamcm.join.screening import check_default, check_default_kind
+from streamcm.join.settings import JoinSettings
 from streamcm.storage.sql import blocks
 from streamcm.storage.sql.database import Database
 from streamcm.storage.sql.id_rows import IdRows

@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from streamcm.accumulators.monitor import Monitor
 from streamcm.errors import InputError
-from streamcm.monitoring.join_screening import Absent
-from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.tables import batch_columns
+from streamcm.inputs.tables import batch_columns
+from streamcm.join.screening import Absent
 from streamcm.storage.sql.store import Fenced, Partition, Store
 
 if TYPE_CHECKING:

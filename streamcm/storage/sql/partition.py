@@ -11,12 +11,12 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, select, update
 
-from streamcm.counting.columns import check_lengths
+from streamcm.counting.settings import Settings
 from streamcm.errors import InputError, shown
-from streamcm.monitoring.join_clock import Clock
-from streamcm.monitoring.join_screening import Absent, add_good_rows
-from streamcm.monitoring.settings import Settings
-from streamcm.monitoring.tables import batch_columns
+from streamcm.inputs.columns import check_lengths
+from streamcm.inputs.tables import batch_columns
+from streamcm.join.clock import Clock
+from streamcm.join.screening import Absent, add_good_rows
 from streamcm.storage.sql import blocks, schema
 from streamcm.storage.sql.database import Database
 from streamcm.storage.sql.errors import Fenced, StoreError

@@ -12,19 +12,19 @@ import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, func, select
 
+from streamcm.accumulators.monitor import Monitor
+from streamcm.arrays import Array
 from streamcm.counting.entries import Entries
-from streamcm.counting.timestamps import EARLIEST
+from streamcm.counting.label_status import LabelStatus
+from streamcm.counting.retention.expiry import Expiry, latest_pane
+from streamcm.counting.rows import PANE, SLICE
+from streamcm.counting.settings import Settings
+from streamcm.counting.table import Table
 from streamcm.errors import InputError, shown
-from streamcm.metrics.margins import Array
-from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.expiry import Expiry, latest_pane
-from streamcm.monitoring.join_records import LABEL
-from streamcm.monitoring.join_settings import JoinSettings
-from streamcm.monitoring.join_status import LabelStatus
-from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.rows import PANE, SLICE
-from streamcm.monitoring.settings import Settings
-from streamcm.monitoring.view import time_range
+from streamcm.inputs.times.reader import EARLIEST
+from streamcm.join.records import LABEL
+from streamcm.join.settings import JoinSettings
+from streamcm.query.view import time_range
 from streamcm.storage.sql import blocks, schema
 from streamcm.storage.sql.database import Database
 from streamcm.storage.sql.id_rows import IdRows
@@ -48,7 +48,7 @@ def monitor(
     terms.refresh(connection)
     if (slices := len(terms.values(SLICE))) > settings.max_slices:  # a writer raised the limit
         settings = replace(settings, max_slices=slices)
-    counts, window = MonitorCounts(replace(settings, is_joined=False)), settings.window
+    counts, window = Table(replace(settings, is_joined=False)), settings.window
     first = time_range(counts, start, None, window)[0]
     if last is not None and (type(last) is not int or last < 1):
         raise InputError(f"last is a number of windows, not {shown(last)}")
@@ -113,10 +113,10 @@ def _have_predictions(labels: Array, records: Array) -> Array:
     return np.isin(labels["check"], records["check"][records["state"] < LABEL])
 
 
-def _outline(connection: Connection, settings: Settings) -> MonitorCounts:
+def _outline(connection: Connection, settings: Settings) -> Table:
     """Counts with one cell a pane: enough to tell which panes are recent."""
     starts, events = blocks.events_by_pane(connection)
-    outline, codes = MonitorCounts(settings), np.zeros((4, len(starts)), np.int32)
+    outline, codes = Table(settings), np.zeros((4, len(starts)), np.int32)
     with outline.growing():
         codes[PANE] = outline.panes.adopt(starts)
     outline.add_entries(Entries(codes, events), int(events.sum()))

@@ -10,16 +10,16 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from streamcm.accumulators.monitor import Monitor
+from streamcm.counting.label_status import LabelStatus
+from streamcm.counting.rows import SLICE
+from streamcm.counting.settings import Settings
+from streamcm.counting.table import Table
 from streamcm.errors import InputError, import_extra, shown
-from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.join_records import record_type
-from streamcm.monitoring.join_screening import check_default
-from streamcm.monitoring.join_settings import KEYWORDS, JoinSettings
-from streamcm.monitoring.join_status import LabelStatus
-from streamcm.monitoring.monitor import Monitor
-from streamcm.monitoring.rows import SLICE
-from streamcm.monitoring.settings import Settings
-from streamcm.monitoring.spellings import comparable
+from streamcm.inputs.spellings import comparable
+from streamcm.join.records import record_type
+from streamcm.join.screening import check_default
+from streamcm.join.settings import KEYWORDS, JoinSettings
 from streamcm.storage.monitors import settings_from_json, settings_to_json
 
 import_extra("sqlalchemy", "store")
@@ -241,7 +241,7 @@ def _checked(keywords: dict[str, Any]) -> tuple[Settings, JoinSettings | None]:
     if join is not None and join.model is not None and join.model not in settings.by:
         settings = settings.changed(by=[*settings.by, join.model])  # never pooled unasked
     # Whatever the counts would refuse must be refused before a file is made.
-    counts = MonitorCounts(replace(settings, bad_rows="raise"))
+    counts = Table(replace(settings, bad_rows="raise"))
     if join is not None:
         check_default(counts, join.default_label)
     return settings, join

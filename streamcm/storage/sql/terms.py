@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, select
 
-from streamcm.counting.labels import Spelling, listed
-from streamcm.counting.vocabulary import Vocabulary
+from streamcm.arrays import Array
+from streamcm.counting.codes.vocabulary import Vocabulary
+from streamcm.counting.rows import COLUMN, ROW, SLICE
+from streamcm.counting.settings import Settings
+from streamcm.counting.table import Table
 from streamcm.errors import InputError
-from streamcm.metrics.margins import Array
-from streamcm.monitoring.counts import MonitorCounts
-from streamcm.monitoring.rows import COLUMN, ROW, SLICE
-from streamcm.monitoring.settings import Settings
+from streamcm.inputs.labels import Spelling, listed
 from streamcm.storage.sql import schema
 from streamcm.storage.sql.database import Database
 from streamcm.storage.sql.errors import StoreError
@@ -60,9 +60,9 @@ class Terms:
                 kinds = tuple(map(type, value)) if axis == SLICE else type(value)
                 self._examples[axis].setdefault(kinds, value)
 
-    def new_counts(self, bad_rows: str = "raise") -> MonitorCounts:
+    def new_counts(self, bad_rows: str = "raise") -> Table:
         """Empty counts that refuse values of another kind than the store's."""
-        counts = MonitorCounts(replace(self._settings, bad_rows=bad_rows, max_slices=NO_LIMIT))
+        counts = Table(replace(self._settings, bad_rows=bad_rows, max_slices=NO_LIMIT))
         with self._lock:
             adopt(counts, *(list(found.values()) for found in self._examples.values()))
         return counts
@@ -113,7 +113,7 @@ class Terms:
 
 
 def adopt(
-    counts: MonitorCounts, slices: list[tuple[Any, ...]], rows: list[Any], columns: list[Any]
+    counts: Table, slices: list[tuple[Any, ...]], rows: list[Any], columns: list[Any]
 ) -> tuple[Array, Array, Array]:
     """The codes of these terms in `counts`."""
     by_column = [[values[at] for values in slices] for at in range(len(counts.settings.by))]

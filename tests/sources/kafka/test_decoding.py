@@ -138,7 +138,7 @@ def test_arrow_messages_of_unlike_types_make_one_batch():
 
 
 def test_arrow_times_of_unlike_types_stay_the_same_instants():
-    from streamcm.counting.timestamps import TimeReader
+    from streamcm.inputs.times.reader import TimeReader
 
     moment = datetime(2026, 3, 1, 12, 30, tzinfo=UTC)
     kinds = [pa.timestamp("ms", "Asia/Tokyo"), pa.timestamp("ns")]

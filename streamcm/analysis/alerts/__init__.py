@@ -1,0 +1,1 @@
+"""Rules that judge a monitor's windows."""

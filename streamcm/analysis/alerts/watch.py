@@ -1,0 +1,168 @@
+"""One look at a monitor: what every rule needs to know, and what each one reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamcm.accumulators.monitor import Monitor
+from streamcm.analysis.alerts.baselines import (
+    Baseline,
+    check_kept,
+    first_windows,
+    reference_of,
+    saved_history,
+)
+from streamcm.analysis.alerts.history import Comparable, History
+from streamcm.analysis.alerts.measuring import Observed
+from streamcm.analysis.alerts.readiness import closed_before, labels_have_come
+from streamcm.analysis.alerts.rules import USUAL_BASELINE
+from streamcm.analysis.alerts.shared_swings import without_shared_swings
+from streamcm.arrays import Array
+from streamcm.counting.axes.panes import TIMELESS
+from streamcm.counting.retention.baseline_panes import first_pane
+from streamcm.errors import InputError, shown
+from streamcm.inputs.times.windows import Tumbling
+from streamcm.metrics.evidence.episodes import Reference, episodes
+from streamcm.metrics.evidence.variation import Shares, learned_variation
+
+# Against a noiseless limit, successive tests overlap less and raise more separate incidents.
+_PORTION_FOR_A_LIMIT = 0.65
+
+
+class Finding(NamedTuple):
+    """An incident. Times are the starts of windows; `text` and `why` leave the slice unnamed."""
+
+    slice: int
+    fired: int
+    resolved: int | None
+    metric: str
+    value: float
+    baseline: float
+    text: str
+    why: str | None = None
+
+
+class Alarm(NamedTuple):
+    slice: int
+    rows: Array  # the evidence, whose last row fired
+    fired: int
+    resolved: int | None
+    value: float
+    pooled_value: float
+
+    def told(self, subject: str, against: str) -> str:
+        span = "" if len(self.rows) == 1 else f" over {len(self.rows)} windows"
+        return f"{subject} was {self.pooled_value:.4g}{span}, {against}"
+
+
+class Watch:
+    def __init__(
+        self,
+        monitor: Monitor,
+        by: Sequence[str],
+        where: Mapping[str, Any] | None,
+        budget: float,
+        complete: bool | None,
+        now: Any,
+    ) -> None:
+        if (own := monitor.settings.window) is None:
+            raise InputError("alerts need windows of time: give time= and window= (--window)")
+        # Sliding windows overlap, and would count each event's evidence many times.
+        self.window = own if own.span == 1 else Tumbling(own.length, own.tz)
+        self.monitor, self.where = monitor, where
+        status = monitor._counts.label_status
+        self.is_joined = status is not None
+        self.final_before: int | None = None if status is None else status.final_before
+        history = self.history = History.of(monitor, self.window, by, where)
+        if where and not len(history) and monitor._counts.events:
+            raise InputError(f"no slice matches where={shown(where, 200)}, so no rule could fire")
+        self.judged: list[int] = []  # the first window of each test that has been made
+        self.closed_before = closed_before(history, monitor.settings, self.window, complete, now)
+        self.starts, self.ends = history.starts[history.windows], history.ends[history.windows]
+        began = first_pane(history.starts, history.window_events, self.window, history.horizon)
+        self.has_begun = (history.windows > 0) & (self.starts >= began)
+        self.is_closed = self.has_begun & (self.ends <= self.closed_before)
+        self.horizon = TIMELESS if history.horizon is None else history.horizon
+        # The slices of each window share its budget, so later slices change no earlier verdict.
+        self.budgets = budget / np.bincount(history.windows)[history.windows]
+
+    @cached_property
+    def is_final(self) -> Array:
+        final: Array = self.is_closed & labels_have_come(self.history, self.final_before)
+        return final
+
+    @cached_property
+    def finest(self) -> History:
+        """The same windows by every slice column."""
+        return History.of(self.monitor, self.window, self.monitor.settings.by, self.where)
+
+    def finer(self, rows: Array) -> Array:
+        """The rows of `finest` that make up these rows of one slice."""
+        finest, slices = self.finest, self._finer_slices == self.history.slices[rows[0]]
+        windows = np.isin(finest.starts, self.starts[rows])
+        return np.flatnonzero(slices[finest.slices] & windows[finest.windows])
+
+    @cached_property
+    def _finer_slices(self) -> Array:
+        names = list(self.history.columns)
+        codes = {key: code for code, key in enumerate(self.history.keys(names))}
+        return np.array([codes.get(key, -1) for key in self.finest.keys(names)])
+
+    def saved(self, baseline: Any) -> History | None:
+        """The history of a rule's baseline, or None if that is a number of first windows."""
+        if isinstance(baseline, Comparable):
+            return saved_history(baseline, self.history, self.window, self.where)
+        check_kept(baseline, self.monitor.settings.keep)
+        return None
+
+    def against_baseline(
+        self, seen: Observed, baseline: Baseline, past: Observed, least: Array, portion: Array
+    ) -> Iterator[Alarm]:
+        """`past` is for the baseline's rows; `least` and `portion`, of the budget, for slices."""
+        windows = baseline.history.windows[baseline.rows]
+        lessons = Shares(baseline.slices, windows, past.share, past.trials)
+        reference = reference_of(lessons, self.history.slice_count)
+        timed = lessons.at(windows > 0), baseline.known_after[windows > 0]
+        taught = timed if baseline.has_windows else None
+        return self._alarms(seen, baseline.judged, reference, taught, least, portion)
+
+    def against_limit(self, seen: Observed, rows: Array, limit: float) -> Iterator[Alarm]:
+        ones = np.ones(self.history.slice_count)
+        reference = Reference(limit * ones, np.inf * ones, ones, ones)
+        return self._alarms(seen, rows, reference, None, 0 * ones, _PORTION_FOR_A_LIMIT * ones)
+
+    def _alarms(
+        self,
+        seen: Observed,
+        rows: Array,
+        reference: Reference,
+        taught: tuple[Shares, Array] | None,
+        least: Array,
+        portion: Array,
+    ) -> Iterator[Alarm]:
+        history = self.history
+        shares = Shares(history.slices, history.windows, seen.share, seen.trials)
+        # With no baseline's windows to show how windows vary, the first ones judged must.
+        first = shares.at(first_windows(history, rows, USUAL_BASELINE).rows)
+        rows = rows[self.starts[rows] >= self.horizon]
+        self.judged += [int(self.starts[rows].min())] if len(rows) else []
+        judged, count = shares.at(rows), history.slice_count
+        lessons, known_after = taught or (first, first.times)
+        variation = learned_variation(lessons, known_after, judged, count, healthy=bool(taught))
+        reference = Reference(*(column[judged.series] for column in reference))
+        if taught is None:
+            size = np.minimum(judged.trials, reference.trials)
+            reference = reference._replace(size=size, windows=np.ones(len(rows)))
+        else:
+            judged = without_shared_swings(judged, reference, variation, *taught)
+        budgets = self.budgets[rows] * portion[judged.series]
+        for found in episodes(judged, reference, variation, budgets, least[judged.series]):
+            span, last = rows[found.first : found.fired + 1], rows[found.fired]
+            resolved = None if found.resolved is None else int(self.starts[rows[found.resolved]])
+            pooled = float(np.average(seen.values[span], weights=seen.trials[span]))
+            fired, value = int(self.starts[last]), float(seen.values[last])
+            yield Alarm(int(history.slices[last]), span, fired, resolved, value, pooled)

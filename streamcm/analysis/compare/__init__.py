@@ -1,0 +1,1 @@
+"""Ranking models, paired or not."""

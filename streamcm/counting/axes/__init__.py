@@ -1,0 +1,1 @@
+"""The axes that are not classes: panes of time, slices and score bins."""

@@ -1,0 +1,144 @@
+"""The time axis: a code for each pane that has had an event."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streamcm.arrays import Array, run_starts
+from streamcm.counting.codes.vocabulary import Vocabulary
+from streamcm.inputs.times.reader import EARLIEST, LATEST
+from streamcm.inputs.times.windows import Window
+from streamcm.runtime.jit import kernel
+
+# The start of the one pane that has no time: it holds what expired, or all if there is no window.
+TIMELESS = -(2**63)
+_ROWS_IN_A_CALL = 2048  # what a call costs, whatever its size
+_NO_INDEX = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int32)
+
+
+@kernel()
+def _locate(
+    micros: Array, starts: Array, ends: Array, codes: Array, rate: float, out: Array
+) -> int:
+    """Write each instant's pane to `out`, up to the first that has none. Returns the rows done."""
+    last = len(starts) - 1
+    anchor = np.searchsorted(starts, micros[0], side="right") - 1
+    if anchor < 0:
+        return 0
+    origin = float(starts[anchor])
+    start, end, code = starts[anchor], ends[anchor], codes[anchor]
+    for row in range(len(micros)):
+        instant = micros[row]
+        if not (instant >= start) & (instant < end):  # neighbours usually share a pane
+            # Where panes adjoin, arithmetic finds the place; a search is for gaps.
+            guess = anchor + (instant - origin) * rate
+            place = np.uint64(min(max(guess, 0.0), float(last)))
+            if not (instant >= starts[place]) & (instant < ends[place]):
+                found = np.searchsorted(starts, instant, side="right") - 1
+                if found < 0 or instant >= ends[found]:
+                    return row
+                place, anchor, origin = np.uint64(found), found, float(starts[found])
+            start, end, code = starts[place], ends[place], codes[place]
+        out[row] = code
+    return len(micros)
+
+
+class Panes:
+    """Panes are named by their start. Those before `horizon` are folded into the timeless one.
+
+    A few early ones may stay, as baselines for alerts. Everything else reads them as timeless.
+    Until the timeless pane has events and is `sealed`, all early ones stay, and nothing is lost.
+    """
+
+    def __init__(self, window: Window | None, horizon: int | None = None) -> None:
+        self.window, self.horizon, self.sealed = window, horizon, False
+        self.vocabulary = Vocabulary([TIMELESS] if window is None or horizon is not None else [])
+        # The starts, ends and codes of the first so many panes, in order of time. Updating that
+        # passes over them all, so it waits until as many rows have come.
+        self._index: tuple[Array, Array, Array] = _NO_INDEX
+        self._indexed = self._credit = 0
+
+    def __len__(self) -> int:
+        return len(self.vocabulary)
+
+    def starts(self, first: int = 0) -> Array:
+        return np.array(self.vocabulary.values[first:], np.int64)
+
+    def locate(self, micros: Array, out: Array) -> bool:
+        """Write each instant's code to `out`. False if one lies outside the years 1 to 9999."""
+        assert self.window is not None
+        rows, done = len(micros), 0
+        if locate := _locate.if_worthwhile(5e-5 + 1e-8 * rows):
+            self._credit += rows + _ROWS_IN_A_CALL
+            rate = 1 / self.window.nominal_pane
+            done = locate(micros, *self._index, rate, out)
+            # A sample of the rest nearly always brings in every new pane. NumPy keeps the GIL for
+            # a small one, which saves threads a wait at every call.
+            for sample in (400, 400, rows // 8 + 1):
+                if done == rows or self._credit < len(self):
+                    break
+                stride = -(-(rows - done) // sample)
+                if self.codes_of(np.append(micros[done::stride], micros[-1])) is None:
+                    return False
+                self._update_index()
+                done += locate(micros[done:], *self._index, rate, out[done:])
+            if done == rows:
+                return True
+        codes = self.codes_of(micros[done:])
+        if codes is not None:
+            out[done:] = codes
+        return codes is not None
+
+    def codes_of(self, micros: Array) -> Array | None:
+        """As `locate`, through the window's own arithmetic, which also finds new panes."""
+        assert self.window is not None
+        if micros.min() < EARLIEST or micros.max() > LATEST:
+            return None
+        starts = self.window.panes(micros)[0]
+        runs = run_starts(starts)
+        distinct = np.unique(starts[runs])
+        codes = self.adopt(distinct)[distinct.searchsorted(starts[runs])]
+        return np.repeat(codes, np.diff(runs, append=len(starts)))
+
+    def is_early(self, starts: Array) -> Array:
+        horizon = TIMELESS if self.horizon is None else self.horizon
+        early: Array = (starts != TIMELESS) & (starts < horizon)
+        return early
+
+    def adopt(self, starts: Array, *, fold: bool = True) -> Array:
+        """The codes of these panes."""
+        if fold and self.sealed and self.horizon is not None:
+            starts = np.where(starts < self.horizon, TIMELESS, starts)
+        return np.array(list(map(self.vocabulary.code, starts.tolist())), np.int32)
+
+    def drop_unused(self, first: int, codes: Array) -> None:
+        """Take back the panes from `first` on that `codes` lacks, and renumber it in place."""
+        rows = np.flatnonzero(codes >= first)
+        places = codes[rows] - first
+        used = np.bincount(places, minlength=len(self) - first) > 0
+        if not used.all():
+            starts = self.starts(first)[used]
+            self.vocabulary.truncate(first)
+            self.forget()
+            self.adopt(starts)
+            codes[rows] = (used.cumsum() + first - 1)[places]
+
+    def forget(self) -> None:
+        """Call when codes were taken back."""
+        if self._indexed > len(self):
+            self._index, self._indexed = _NO_INDEX, 0
+
+    def _update_index(self) -> None:
+        assert self.window is not None
+        starts = self.starts(self._indexed)
+        places = np.flatnonzero(~self.is_early(starts) if self.sealed else starts != TIMELESS)
+        starts, codes = starts[places], (places + self._indexed).astype(np.int32)
+        timeless = starts == TIMELESS
+        starts = starts.clip(min=EARLIEST)
+        ends = self.window.panes(starts)[1].clip(max=LATEST + 1)
+        ends[timeless] = self.horizon or 0
+        new = starts, ends, codes
+        starts, ends, codes = map(np.concatenate, zip(self._index, new, strict=True))
+        order = starts.argsort(kind="stable")  # quick on what is nearly sorted
+        self._index, self._indexed = (starts[order], ends[order], codes[order]), len(self)
+        self._credit -= len(self)

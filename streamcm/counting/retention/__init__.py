@@ -1,0 +1,1 @@
+"""Which events a table keeps, and for how long."""

@@ -1,0 +1,1 @@
+"""What users hand in, as columns of plain values."""

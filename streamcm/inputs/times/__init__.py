@@ -1,0 +1,1 @@
+"""Instants, lengths and windows of time."""

@@ -1,0 +1,1 @@
+"""Predictions joined with their late labels, by id."""

@@ -1,0 +1,37 @@
+"""What the join remembers of one prediction or one label: a record of fixed width.
+
+bucket, check: the id's key.
+state:         one of the four below.
+time:          the prediction's time, or the label's `truth_time`.
+code:          the predicted class, or the label's class.
+slice:         the prediction's slice. A label has none, and keeps its number of copies here.
+score, weight, model: the prediction's, where the settings name such a column.
+since:         the stream's time when a label began to wait, where there is a horizon.
+               The same for a prediction that was past the horizon when it came.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from streamcm.counting.settings import Settings
+from streamcm.join.ids import KEY
+from streamcm.join.settings import JoinSettings
+
+PREDICTION, DEFAULTED, LABEL, CONFLICT = range(4)
+COPIES = "slice"
+UNDATED, NEVER = -(2**62), 2**62
+
+
+def record_type(settings: Settings, join: JoinSettings) -> np.dtype[Any]:
+    optional = [
+        ("time", "<i8", join.time_column(settings) or join.truth_time),
+        ("score", "<f8", settings.score),
+        ("weight", "<f8", settings.weight),
+        ("model", "<u8", join.model),
+        ("since", "<i8", join.horizon),
+    ]
+    always = [*KEY.descr, ("state", "u1"), ("code", "<i4"), ("slice", "<i4")]
+    return np.dtype(always + [(name, kind) for name, kind, needed in optional if needed])

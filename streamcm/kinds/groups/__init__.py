@@ -1,0 +1,1 @@
+"""Metrics and their intervals, for many groups of cells at once."""

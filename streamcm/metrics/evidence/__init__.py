@@ -1,0 +1,1 @@
+"""Whether a series has changed by more than chance would have it."""

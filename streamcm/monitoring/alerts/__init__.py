@@ -1,1 +1,0 @@
-"""Alerts: rules, the evidence that they weigh, and the incidents that follow."""

@@ -1,0 +1,1 @@
+"""From a table to groups of cells, and to results."""

@@ -1,0 +1,1 @@
+"""What any part may need of the process: kernels, threads, Ctrl-C and safe writes."""
