@@ -5,7 +5,7 @@ import pytest
 
 from streamcm import ConfusionMatrix
 
-pytestmark = pytest.mark.parametrize("classes", [2, 10, 1000])
+each_size = pytest.mark.parametrize("classes", [2, 10, 1000])
 
 
 def columns(events, classes):
@@ -14,9 +14,11 @@ def columns(events, classes):
     return true, np.where(random.random(events) < 0.8, true, random.integers(classes, size=events))
 
 
-def test_batches_of_1000(compare, classes):
+@each_size
+@pytest.mark.parametrize("rows", [32, 1000])
+def test_short_batches(compare, classes, rows):
     # A few batches in turn stay in the cache, as a model's fresh output does.
-    true, predicted = (column.reshape(20, 1000) for column in columns(20_000, classes))
+    true, predicted = (column.reshape(20, rows) for column in columns(20 * rows, classes))
     batches = list(zip(true, predicted, strict=True)) * 500
 
     def ours():
@@ -38,12 +40,10 @@ def test_batches_of_1000(compare, classes):
         return counts[:: classes + 1].sum() / counts.sum()
 
     peers = {"np.add.at": add_at} | ({"np.bincount": bincount} if classes <= 10 else {})
-    compare(f"batch of 1,000 integers, {classes} classes", 1.5, ours, peers, per=len(batches))
+    compare(f"batch of {rows:,} integers, {classes} classes", 2, ours, peers, per=len(batches))
 
 
-def test_batch_of_10_million(compare, classes):
-    true, predicted = columns(10_000_000, classes)
-
+def compare_with_bincount(compare, row, target, classes, true, predicted):
     def ours():
         cm = ConfusionMatrix()
         cm.update_many(true, predicted)
@@ -53,4 +53,20 @@ def test_batch_of_10_million(compare, classes):
         counts = np.bincount(true * classes + predicted, minlength=classes * classes)
         return counts[:: classes + 1].sum() / len(true)
 
-    compare(f"batch of 10M integers, {classes} classes", 4, ours, {"np.bincount": bincount})
+    compare(f"{row}, {classes} classes", target, ours, {"np.bincount": bincount})
+
+
+@each_size
+def test_batch_of_10_million(compare, classes):
+    batch = columns(10_000_000, classes)
+    compare_with_bincount(compare, "batch of 10M integers", 4, classes, *batch)
+
+
+@pytest.mark.parametrize(("classes", "target"), [(13, 4.5), (800, 3.3)])
+def test_batch_of_10_million_skewed(compare, classes, target):
+    """Classes follow Zipf's law, in no order, so a few cells take most of the events."""
+    random = np.random.default_rng(0)
+    shares = random.permutation(1 / np.arange(1, classes + 1))
+    true, other = random.choice(classes, (2, 10_000_000), p=shares / shares.sum())
+    predicted = np.where(random.random(len(true)) < 0.8, true, other)
+    compare_with_bincount(compare, "batch of 10M skewed integers", target, classes, true, predicted)

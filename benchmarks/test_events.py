@@ -45,7 +45,7 @@ def test_one_event(compare, classes, kind, state):
 
     compare(
         f"one event, {classes} {kind} classes, {state}",
-        2 if classes <= 10 else 1.5,
+        3 if classes <= 10 else 2.5,
         lambda: fed(ours(), pairs).accuracy(),
         {"river": river},
         per=len(pairs),
@@ -61,7 +61,7 @@ def test_one_event_into_last(compare, classes, kind):
 
     compare(
         f"one event into Last(1000), {classes} {kind} classes",
-        3,
+        8,
         lambda: fed(ConfusionMatrix(window=Last(1000)), pairs).accuracy(),
         {"river": river},
         per=len(pairs),
@@ -88,7 +88,7 @@ def test_one_event_then_accuracy(compare, classes, kind):
         return total
 
     peers = {"river": lambda: watched(metrics.Accuracy(), pairs)}
-    compare(f"one event, then accuracy, {classes} {kind} classes", 1, ours, peers, per=len(pairs))
+    compare(f"one event, then accuracy, {classes} {kind} classes", 3, ours, peers, per=len(pairs))
 
 
 def test_one_event_then_macro_f1(compare, classes, kind):
@@ -105,7 +105,7 @@ def test_one_event_then_macro_f1(compare, classes, kind):
 
     compare(
         f"one event, then macro F1, {classes} {kind} classes",
-        {2: 3, 10: 5, 1000: 100}[classes],
+        {2: 20, 10: 40, 1000: 200}[classes],
         ours,
         {"river": lambda: watched(river, pairs)},
         per=len(pairs),

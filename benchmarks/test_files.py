@@ -15,6 +15,12 @@ from streamcm import Monitor, evaluate
 SETTINGS = {"true": "label", "pred": "prediction", "time": "ts", "window": "1h", "by": "country"}
 METRICS = ["accuracy", "macro_f1"]
 CLASSES = pa.array(["billing", "refund", "shipping", "account", "other"])
+LONG_CLASSES = pa.array(
+    [
+        *("greeting", "card_arrival", "declined_transfer", "pending_card_payment"),
+        *("wrong_amount_of_cash_given", "balance_not_updated_after_bank", "exchange_rate"),
+    ]
+)
 COUNTRIES = pa.array([f"{a}{b}" for a in "ABCDEFGHIJ" for b in "VWXYZ"])
 WEEK = 168 * 3600 * 10**6
 
@@ -34,16 +40,16 @@ FROM classes GROUP BY hour, country ORDER BY hour, country
 """
 
 
-def events(rows, in_order=True):
+def events(rows, in_order=True, classes=CLASSES):
     random = np.random.default_rng(0)
     times = 1_700_002_800 * 10**6 + random.integers(WEEK, size=rows)
-    true = random.integers(len(CLASSES), size=rows)
-    guess = np.where(random.random(rows) < 0.8, true, random.integers(len(CLASSES), size=rows))
+    true = random.integers(len(classes), size=rows)
+    guess = np.where(random.random(rows) < 0.8, true, random.integers(len(classes), size=rows))
     columns = {
         "ts": pa.array(np.sort(times) if in_order else times, pa.timestamp("us")),
         "country": COUNTRIES.take(random.integers(len(COUNTRIES), size=rows)),
-        "label": CLASSES.take(true),
-        "prediction": CLASSES.take(guess),
+        "label": classes.take(true),
+        "prediction": classes.take(guess),
     }
     return pa.table(columns)
 
@@ -93,9 +99,12 @@ def monitored(batch):
     return monitor.results(METRICS)
 
 
+def polars_engines(frame):
+    return {f"Polars {e}": with_polars(frame, e) for e in ("streaming", "in-memory")}
+
+
 def peers(frame, source, table=None):
-    engines = {f"Polars {e}": with_polars(frame, e) for e in ("streaming", "in-memory")}
-    return engines | {"DuckDB": with_duckdb(source, table)}
+    return polars_engines(frame) | {"DuckDB": with_duckdb(source, table)}
 
 
 @pytest.mark.parametrize("order", ["sorted", "shuffled"])
@@ -105,6 +114,14 @@ def test_arrow_table(compare, order):
     others = peers(pl.from_arrow(table).lazy(), "events", table)
     row = f"Arrow table, 10M rows, {order} in time"
     compare(row, 2, lambda: monitored(table), others, rounds=3, agree=same_table)
+
+
+@pytest.mark.parametrize("order", ["sorted", "shuffled"])
+def test_arrow_table_with_long_labels(compare, order):
+    table = events(10_000_000, order == "sorted", LONG_CLASSES)
+    frame = pl.from_arrow(table).lazy()
+    row = f"Arrow table, 10M rows, labels of 8 to 30 bytes, {order} in time"
+    compare(row, 2.5, lambda: monitored(table), polars_engines(frame), rounds=3, agree=same_table)
 
 
 @pytest.mark.parametrize("library", ["Polars", "pandas"])
@@ -124,11 +141,20 @@ def compare_file(compare, row, target, path, others):
     compare(row, target, ours, others, rounds=3, agree=same_table)
 
 
-def test_parquet(compare, tmp_path):
+WRITERS = {
+    "pyarrow": pq.write_table,
+    "Polars": lambda table, path: pl.from_arrow(table).write_parquet(path),
+    "DuckDB": lambda table, path: duckdb.from_arrow(table).write_parquet(str(path)),
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_parquet(compare, tmp_path, writer):
+    """Each has its own default compression, encodings and size of row group."""
     path = tmp_path / "events.parquet"
-    pq.write_table(events(10_000_000), path)
+    WRITERS[writer](events(10_000_000), path)
     others = peers(pl.scan_parquet(path), f"'{path}'")
-    compare_file(compare, "Parquet, 10M rows", 2.5, path, others)
+    compare_file(compare, f"Parquet, 10M rows, as {writer} writes it", 2, path, others)
 
 
 def test_parquet_with_whole_seconds(compare, tmp_path):
@@ -159,7 +185,7 @@ def test_csv(compare, tmp_path):
     pl.from_arrow(events(4_000_000)).write_csv(path)
     source = f"read_csv('{path}', header=true, auto_detect=false, {COLUMNS})"
     others = peers(pl.scan_csv(path, schema=SCHEMA), source)
-    compare_file(compare, "CSV, 4M rows", 1.2, path, others)
+    compare_file(compare, "CSV, 4M rows", 2, path, others)
 
 
 def compare_json_lines(compare, row, path):
@@ -167,7 +193,7 @@ def compare_json_lines(compare, row, path):
     # Polars is much quicker reading the times as text and converting them afterwards.
     text = pl.scan_ndjson(path, schema=dict.fromkeys(SCHEMA, pl.String))
     others = peers(text.with_columns(pl.col("ts").str.to_datetime("%F %T%.f")), source)
-    compare_file(compare, row, 1, path, others)
+    compare_file(compare, row, 2, path, others)
 
 
 def test_json_lines(compare, tmp_path):

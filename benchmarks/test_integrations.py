@@ -49,7 +49,8 @@ def test_river_metric(compare, case, read_each):
 
     ours, theirs = (partial(run, new_metric) for new_metric in RIVER[case])
     row = f"river adapter, {case}, {'update and get' if read_each else 'update'}"
-    compare(row, None, ours, {"river": theirs}, per=size, rounds=3)
+    target = 2 if read_each and case in ("accuracy", "macro F1") else None
+    compare(row, target, ours, {"river": theirs}, per=size, rounds=3)
 
 
 def test_scorer(compare):

@@ -1,6 +1,6 @@
 """Each way into an accumulator, beside the fastest thing that a user would otherwise write.
 
-The NumPy peers are told the number of classes and check nothing. These rows have no target.
+The NumPy peers are told the number of classes and check nothing. Most rows have no target.
 """
 
 import pickle
@@ -36,7 +36,7 @@ each_size = pytest.mark.parametrize("size", ROWS)
 @pytest.fixture
 def show(compare, monkeypatch):
     monkeypatch.setattr(jit, "mode", "compile")  # as in a process that has run for a second
-    return lambda row, *jobs, **options: compare(row, None, *jobs, rounds=3, **options)
+    return lambda row, *jobs, target=None, **more: compare(row, target, *jobs, rounds=5, **more)
 
 
 def columns(rows, classes=10, shape="even"):
@@ -207,6 +207,29 @@ def test_one_event_into_decay(show):
     show("one event into Decay(1000)", ours, {"river": river}, per=len(pairs))
 
 
+@pytest.mark.parametrize("apart", [1, 600])
+def test_decay_by_time_read_after_each_event(show, apart):
+    pairs = events(2000)
+
+    def ours():
+        cm = ConfusionMatrix(window=Decay("10m"))
+        for step, (true, predicted) in enumerate(pairs):
+            cm.update(true, predicted, t=1_700_000_000 + apart * step)
+            value = cm.accuracy()
+        return value
+
+    def by_hand():  # which trusts every time
+        right = total = 0.0
+        for true, predicted in pairs:
+            right = right * 0.5 ** (apart / 600) + (true == predicted)
+            total = total * 0.5 ** (apart / 600) + 1
+            value = right / total
+        return value
+
+    row = f"one event into Decay('10m'), {apart} s apart, then accuracy"
+    show(row, ours, {"two sums": by_hand}, per=len(pairs))
+
+
 @pytest.mark.parametrize("classes", [10, 1000])
 def test_one_weighted_event(show, classes):
     pairs = events(50_000, classes)
@@ -218,7 +241,7 @@ def test_one_weighted_event(show, classes):
         return cm.total_true_positives
 
     row, river = f"one weighted event, {classes:,} classes", partial(run, metrics.ConfusionMatrix)
-    show(row, partial(run, ConfusionMatrix), {"river": river}, per=len(pairs))
+    show(row, partial(run, ConfusionMatrix), {"river": river}, per=len(pairs), target=2.3)
 
 
 @pytest.mark.parametrize("read_each", [False, True])
@@ -231,9 +254,9 @@ def test_revert(show, w, classes, read_each):
         cm = new()
         for true, predicted in pairs[:1000]:
             cm.update(true, predicted, w)
-        for (true, predicted), old in zip(pairs[1000:], pairs, strict=False):
+        for (true, predicted), (old_true, old_predicted) in zip(pairs[1000:], pairs, strict=False):
             cm.update(true, predicted, w)
-            cm.revert(*old, w)
+            cm.revert(old_true, old_predicted, w)
             if read_each:
                 accuracy(cm)
         return accuracy(cm)
@@ -243,7 +266,8 @@ def test_revert(show, w, classes, read_each):
 
     row = f"one event and revert{', then accuracy' * read_each}, weight {w}, {classes:,} classes"
     ours = partial(run, ConfusionMatrix, ConfusionMatrix.accuracy)
-    show(row, ours, {"river": partial(run, metrics.ConfusionMatrix, river_accuracy)}, per=9000)
+    peers = {"river": partial(run, metrics.ConfusionMatrix, river_accuracy)}
+    show(row, ours, peers, per=9000, target=2.5 if read_each else None)
 
 
 def test_one_row_of_probabilities(show):

@@ -63,11 +63,11 @@ def accuracies(feed, items, **settings):
 @pytest.mark.parametrize(
     ("form", "settings", "target"),
     [
-        ("plain", {}, 1),
-        ("weights", {"weight": "w"}, 1),
-        ("nested fields", {"true": "payload.label"}, 1),
-        ("ISO times", {}, 1),
-        ("ISO times to the microsecond", {}, None),
+        ("plain", {}, 3),
+        ("weights", {"weight": "w"}, 3),
+        ("nested fields", {"true": "payload.label"}, 3),
+        ("ISO times", {}, 3),
+        ("ISO times to the microsecond", {}, 3),
     ],
 )
 def test_single_events(compare, form, settings, target):

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamcm.accumulators.confusion import ConfusionMatrix as ConfusionMatrix
+    from streamcm.accumulators.matrix_reads import Snapshot as Snapshot
     from streamcm.accumulators.monitor import Monitor as Monitor
     from streamcm.accumulators.multilabel import MultilabelMatrix as MultilabelMatrix
     from streamcm.accumulators.multilabel import MultilabelSnapshot as MultilabelSnapshot
     from streamcm.accumulators.probabilities import ClassProbabilities as ClassProbabilities
+    from streamcm.accumulators.probabilities import ProbabilitySnapshot as ProbabilitySnapshot
+    from streamcm.accumulators.score_reads import ScoreSnapshot as ScoreSnapshot
     from streamcm.accumulators.scores import ScoreHistogram as ScoreHistogram
-    from streamcm.accumulators.scores import ScoreSnapshot as ScoreSnapshot
-    from streamcm.accumulators.snapshot import Snapshot as Snapshot
     from streamcm.analysis.alerts.rules import Ceiling as Ceiling
     from streamcm.analysis.alerts.rules import Coverage as Coverage
     from streamcm.analysis.alerts.rules import Drop as Drop
@@ -34,68 +35,34 @@ if TYPE_CHECKING:
     from streamcm.storage.states import load as load
 
 # Each name is imported when first used, so that a small job pays only for what it needs.
-_HOMES = {
-    "Ceiling": "analysis.alerts.rules",
-    "ClassProbabilities": "accumulators.probabilities",
-    "ConfusionMatrix": "accumulators.confusion",
-    "Coverage": "analysis.alerts.rules",
-    "Decay": "counting.retention.windows",
-    "Drop": "analysis.alerts.rules",
-    "Floor": "analysis.alerts.rules",
-    "InputError": "errors",
-    "Last": "counting.retention.windows",
-    "LateLabels": "storage.sql.late_labels",
-    "MixShift": "analysis.alerts.rules",
-    "Monitor": "accumulators.monitor",
-    "MultilabelMatrix": "accumulators.multilabel",
-    "MultilabelSnapshot": "accumulators.multilabel",
-    "ScoreHistogram": "accumulators.scores",
-    "ScoreSnapshot": "accumulators.scores",
-    "Silence": "analysis.alerts.rules",
-    "Sliding": "inputs.times.windows",
-    "Snapshot": "accumulators.snapshot",
-    "Store": "storage.sql.store",
-    "Tumbling": "inputs.times.windows",
-    "compare": "analysis.compare.ranking",
-    "consume": "sources.kafka.consumer",
-    "evaluate": "sources.evaluate",
-    "explain": "analysis.explanation",
-    "load": "storage.states",
+_NAMES = {
+    "accumulators.confusion": "ConfusionMatrix",
+    "accumulators.matrix_reads": "Snapshot",
+    "accumulators.monitor": "Monitor",
+    "accumulators.multilabel": "MultilabelMatrix MultilabelSnapshot",
+    "accumulators.probabilities": "ClassProbabilities ProbabilitySnapshot",
+    "accumulators.score_reads": "ScoreSnapshot",
+    "accumulators.scores": "ScoreHistogram",
+    "analysis.alerts.rules": "Ceiling Coverage Drop Floor MixShift Silence",
+    "analysis.compare.ranking": "compare",
+    "analysis.explanation": "explain",
+    "counting.retention.windows": "Decay Last",
+    "errors": "InputError",
+    "inputs.times.windows": "Sliding Tumbling",
+    "sources.evaluate": "evaluate",
+    "sources.kafka.consumer": "consume",
+    "storage.sql.late_labels": "LateLabels",
+    "storage.sql.store": "Store",
+    "storage.states": "load",
 }
-# LateLabels and Store are left out: the absence of their extra must not break `import *`.
-__all__ = [
-    "Ceiling",
-    "ClassProbabilities",
-    "ConfusionMatrix",
-    "Coverage",
-    "Decay",
-    "Drop",
-    "Floor",
-    "InputError",
-    "Last",
-    "MixShift",
-    "Monitor",
-    "MultilabelMatrix",
-    "MultilabelSnapshot",
-    "ScoreHistogram",
-    "ScoreSnapshot",
-    "Silence",
-    "Sliding",
-    "Snapshot",
-    "Tumbling",
-    "compare",
-    "consume",
-    "evaluate",
-    "explain",
-    "load",
-]
-
-
-def __dir__() -> list[str]:
-    return __all__
-
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 
 if not TYPE_CHECKING:
+    # LateLabels and Store are left out: the absence of their extra must not break `import *`.
+    __all__ = sorted(_HOMES.keys() - {"LateLabels", "Store"})
+
+    def __dir__() -> list[str]:
+        return __all__
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:

@@ -38,3 +38,8 @@ def ranks_in(series: Array) -> Array:
     starts = run_starts(series)
     ranks: Array = np.arange(len(series)) - starts.repeat(np.diff(starts, append=len(series)))
     return ranks
+
+
+def viewed(packed: Any, dtype: type = np.float64) -> Array:
+    """Packed numbers, such as the compiled core's, as a read-only array."""
+    return np.frombuffer(packed, dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -44,3 +45,8 @@ def shown(value: Any, limit: int = 80) -> str:
     except (ValueError, RecursionError):  # too many digits, or too deep
         text = f"a huge {type(value).__name__}"
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+@lru_cache(maxsize=256)
+def place_of(column: str) -> str:
+    return f"column {shown(column)}"

@@ -91,6 +91,9 @@ KINDS = {
     "monitor": Kind(monitor(pred="p"), classes, classes, "macro_f1"),
     "monitor of scores": Kind(monitor(score="p"), flags, scores, "roc_auc"),
     "monitor of sets": Kind(monitor(pred="p", multilabel=True), sets, sets, "micro_f1"),
+    "monitor of probabilities": Kind(
+        monitor(probabilities="p", labels=["cat", "dog", "emu"]), classes, probabilities, "log_loss"
+    ),
 }
 
 

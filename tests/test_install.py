@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 COUNTING = """
 import json, os, sys
 import streamcm
-from streamcm.counting.jit import Kernel
+from streamcm.runtime.jit import Kernel
 
 monitor = streamcm.evaluate("in.jsonl", true="t", pred="p", time="ts", window="1h")
 modules = [module for name, module in sys.modules.items() if name.startswith("streamcm.")]

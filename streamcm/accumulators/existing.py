@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.base import check_room
-from streamcm.accumulators.matrix_counts import MatrixCounts
 from streamcm.arrays import Array
+from streamcm.counting.cells import check_room
 from streamcm.counting.class_rules import ClassRules
 from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.settings import Settings
+from streamcm.counting.table import Table
 from streamcm.errors import InputError, shown
 from streamcm.inputs.labels import listed
 from streamcm.inputs.numbers import bad_weights
+from streamcm.kinds.labels import LabelKind
+from streamcm.kinds.reading import table_of
 
 
-def counts_from_matrix(matrix: Any, labels: Iterable[Any] | None, **settings: Any) -> MatrixCounts:
+def table_from_matrix(matrix: Any, labels: Iterable[Any] | None, **settings: Any) -> Table:
     """Whole numbers are events. Other numbers are weights, with each cell as one event."""
     if settings.pop("window", None) is not None:
         raise InputError("a matrix does not say when its events came, so it takes no window")
@@ -35,20 +38,21 @@ def counts_from_matrix(matrix: Any, labels: Iterable[Any] | None, **settings: An
 
     rows, columns = np.nonzero(grid)
     amounts = grid[rows, columns]
-    cells = Entries(np.array([rows, len(true) + columns], np.int32))
+    cells = Entries(np.array([rows, columns], np.int32))
     if (amounts % 1 == 0).all():
         check_room(int(amounts.sum(dtype=np.float64)))
         cells.counts = amounts.astype(np.int64)
     else:
         cells.sums = weight_sums(amounts.astype(np.float64))
 
-    counts = MatrixCounts(rules)
     for label in (*true, *predicted):
-        counts.code_of(label)
+        rules.label_of(label, true[0] if true else None)
     ignored = np.array([label in rules.ignore for label in true], bool)[rows]
-    counts.left_out["ignored"] = int(cells.events[ignored].sum())
-    counts.ledger.add(counts.recoded([*true, *predicted], cells[~ignored]))
-    return counts
+    table = table_of(
+        LabelKind(Settings.alone(rules, pred="y_pred")), true, predicted, cells[~ignored]
+    )
+    table.left_out["ignored"] = int(cells.events[ignored].sum())
+    return table
 
 
 def _axes(matrix: Any, shape: tuple[int, ...], rules: ClassRules) -> tuple[Any, Any]:

@@ -1,32 +1,30 @@
-"""A confusion matrix, live or frozen, as arrays, tables, rankings and pictures."""
+"""A confusion matrix, live or frozen, as metrics, arrays, tables, rankings and pictures."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from streamcm.accumulators.matrix_counts import FADED
-from streamcm.accumulators.matrix_state import MatrixState
-from streamcm.arrays import Array, ratio
+from streamcm.accumulators.metric_methods import Average, Classes, MetricMethods
+from streamcm.accumulators.state import Frozen, Single
+from streamcm.arrays import Array
 from streamcm.counting.class_rules import chosen_classes
-from streamcm.counting.entries import WEIGHT, Entries
+from streamcm.counting.entries import WEIGHT
+from streamcm.counting.holder import holding
+from streamcm.counting.rows import AWAITING_LABEL
 from streamcm.errors import InputError, shown
 from streamcm.inputs.labels import Label
 from streamcm.inputs.numbers import as_numbers
 from streamcm.metrics.intervals import Interval, normal_quantile
-from streamcm.metrics.question import Question, ask
+from streamcm.metrics.ordinal import ordinal_kappa
+from streamcm.metrics.question import ask, check_averaged, class_question
+from streamcm.query.whole import Normalize, prices_of_no_answer
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-
-Normalize = Literal["true", "pred", "all"] | None
-MOST_DENSE_CLASSES = 20_000
-# In a tally: predictions whose labels are still coming. The counted ones are then no fair sample.
-AWAITING_LABEL = "awaiting_label"
 
 
 class ConfusedPair(NamedTuple):
@@ -41,49 +39,74 @@ class ClassValue(NamedTuple):
     support: float
 
 
-class MatrixReads(MatrixState):
+class MatrixReads(MetricMethods, Single):
     """Rows are true classes and columns are predictions."""
 
-    __slots__ = ()
+    def snapshot(self) -> Snapshot:
+        """An immutable copy of the present counts, which reads like this one."""
+        return holding(Snapshot, self._frozen())
 
     @property
-    def tally(self) -> dict[str, int]:
-        """The events received, those counted now, and the rest by reason."""
-        with self._lock:
-            counts = self._settled()
-            reasons = {**counts.left_out, "expired": counts.ledger.expired}
-            return tally_of(counts.ledger.n, reasons)
+    def labels(self) -> list[Label]:
+        """The classes in declared order, else sorted."""
+        return list(self._whole().reading.labels)
 
-    def _cells(self) -> tuple[list[Any], Entries]:
-        """The labels, then None if an event has no answer; and the filled cells, row by row."""
+    @property
+    def total_weight(self) -> float:
+        """The weighted or decayed sum of the events."""
+        return float(self._whole().matrix.margins.total)
+
+    @property
+    def positive(self) -> Label | None:
+        """The class that binary metrics are about, or None if they need `label=`."""
+        rules, labels = self.settings.rules, self._whole().reading.labels
+        return rules.positive_among(labels, "") if rules.has_positive(labels) else None
+
+    def __getitem__(self, cell: tuple[Any, Any]) -> float:
+        if not isinstance(cell, tuple) or len(cell) != 2:
+            raise InputError(f"name a cell as [true, predicted], not {shown(cell)}")
         with self._lock:
-            counts = self._settled()
-            labels = [*counts.labels(), *[None][: counts.unanswered()]]
-            cells = counts.ledger.present()
-            rows, columns = counts.positions(labels).take(cells.codes)
-        return labels, cells.at(rows, columns)[np.argsort(rows * np.int64(len(labels)) + columns)]
+            table = self._settled()
+            classes, label_of = table.kind.truth.vocabulary, table.settings.rules.label_of
+            known = next((c for c in classes.values[:2] if c is not None), None)
+            labels = label_of(cell[0], known), None if cell[1] is None else label_of(cell[1], known)
+            value = table.ledger.cells.get([classes.codes.get(c, -1) for c in labels], WEIGHT)
+            return value * table.ledger.scale if table.ledger.decayed else value
+
+    __iter__ = None  # __getitem__ would otherwise make this look like a sequence
+
+    def _answer(
+        self,
+        name: str,
+        label: Any,
+        average: Average | None,
+        beta: float | None,
+        zero_division: float | None,
+        labels: Classes,
+    ) -> Any:
+        question = ask(name, None if average == "binary" else average, beta, zero_division)
+        matrix = self._whole().matrix
+        chosen = (
+            None if labels is None else list(map(matrix.place, chosen_classes(labels, "labels")))
+        )
+        if average is None and question.needs_class and label is None:
+            return matrix.margins_of(chosen).each_class(question)
+        if chosen is not None:
+            check_averaged(question, label)
+            return matrix.margins_of(chosen).answer(question).item()
+        place = matrix.place_for(question, label)
+        if question.metric.scope != "ordinal":
+            return matrix.margins.answer(question, place).item()
+        cells, grades = matrix.cells.as_one_group(), matrix.rules.declared_grades(question.name)
+        return ordinal_kappa(question, cells.codes, cells.amounts, 1, grades).item()
 
     def to_numpy(self, normalize: Normalize = None, zero_division: float = math.nan) -> Array:
         """The matrix in the order of `labels`, or shares of each "true", "pred" or of "all".
 
         Events without an answer are in no column, but in the totals that shares are of.
         """
-        labels, matrix = self._grid(normalize, zero_division)
-        return matrix[:, : len(matrix)].copy() if None in labels else matrix
-
-    def _grid(
-        self, normalize: Normalize = None, zero_division: float = math.nan
-    ) -> tuple[list[Any], Array]:
-        """A row for each class, and a column for each of `_cells`' labels."""
-        labels, cells = self._cells()
-        if len(labels) > MOST_DENSE_CLASSES:
-            raise InputError(
-                f"{len(labels):,} classes are more than the limit of {MOST_DENSE_CLASSES:,} for "
-                "a dense matrix; to_arrow() gives the filled cells"
-            )
-        matrix = np.zeros((len(labels) - (None in labels), len(labels)), cells.amounts.dtype)
-        matrix[cells.codes[0], cells.codes[1]] = cells.amounts
-        return labels, normalized(matrix, normalize, zero_division)
+        grid = self._whole().matrix.grid(normalize, zero_division)
+        return np.ascontiguousarray(grid[:, : len(grid)])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.to_numpy(), dtype)
@@ -94,7 +117,8 @@ class MatrixReads(MatrixState):
 
         from streamcm.inputs.arrow import to_arrow, values_to_arrow
 
-        labels, cells = self._cells()
+        matrix = self._whole().matrix
+        labels, cells = matrix.columns, matrix.cells
         true, predicted = (values_to_arrow(labels).take(to_arrow(axis)) for axis in cells.codes)
         columns = {"true": true, "predicted": predicted, "count": to_arrow(cells.events)}
         if WEIGHT in cells.sums:
@@ -111,7 +135,8 @@ class MatrixReads(MatrixState):
 
         from streamcm.inputs.arrow import to_arrow, values_to_arrow
 
-        labels, margins = self._by_label()
+        matrix = self._whole().matrix
+        labels, margins = matrix.labels, matrix.margins_of()
         columns = {"label": values_to_arrow(labels), "support": to_arrow(margins.tp + margins.fn)}
         for name in [metrics] if isinstance(metrics, str) else metrics:
             columns[name] = to_arrow(margins.each_class(class_question(name, zero_division)))
@@ -119,7 +144,8 @@ class MatrixReads(MatrixState):
 
     def most_confused(self, k: int = 10) -> list[ConfusedPair]:
         """The k largest cells off the diagonal."""
-        labels, cells = self._cells()
+        matrix = self._whole().matrix
+        labels, cells = matrix.columns, matrix.cells
         errors = cells[(cells.codes[0] != cells.codes[1]) & (cells.amounts > 0)]
         largest = errors[np.argsort(-errors.amounts, kind="stable")[: _how_many(k)]]
         rows = zip(*largest.codes.tolist(), largest.amounts.tolist(), strict=True)
@@ -128,7 +154,8 @@ class MatrixReads(MatrixState):
     def worst_classes(self, k: int = 10, metric: str = "f1") -> list[ClassValue]:
         """The k classes that occur and do worst. Undefined values rank as the worst possible."""
         question = class_question(metric)
-        labels, margins = self._by_label()
+        matrix = self._whole().matrix
+        labels, margins = matrix.labels, matrix.margins_of()
         values, support = margins.each_class(question), margins.tp + margins.fn
         rank = np.nan_to_num(values, nan=question.undefined_in_average)
         order = np.lexsort([-support, rank if question.metric.higher_is_better else -rank])
@@ -146,7 +173,7 @@ class MatrixReads(MatrixState):
             amounts = [frozen[cell] * price for cell, price in named.items()]  # which checks them
             unpriced = prices_of_no_answer(named).items()
             return math.fsum([*amounts, *(frozen[cell] * price for cell, price in unpriced)])
-        labels, cells = frozen.labels, frozen._cells()[1]
+        labels, cells = frozen.labels, frozen._whole().matrix.cells
         grid = costs if isinstance(costs, np.ndarray) else np.asarray(costs, object)
         if grid.shape != (len(labels), len(labels)):
             raise InputError(
@@ -171,19 +198,14 @@ class MatrixReads(MatrixState):
         """(low, high): where the metric of all such events lies, with confidence `level`."""
         from streamcm.kinds.groups.matrices import Matrices
 
-        question, z = ask(metric, average, beta), normal_quantile(level)
-        frozen = self.snapshot()
-        counts, (classes, cells) = frozen._counts, frozen._cells()
+        question, z, frozen = ask(metric, average, beta), normal_quantile(level), self.snapshot()
         chosen = None if labels is None else chosen_classes(labels, "labels")
         value = frozen._answer(metric, label, average or "binary", beta, None, chosen)  # type: ignore[arg-type]
-        if math.isnan(value) or not len(cells) or counts.left_out[AWAITING_LABEL]:
+        if math.isnan(value) or not frozen.n or AWAITING_LABEL in frozen.tally:
             return Interval(math.nan, math.nan)
-        code = counts.chosen_code(question, label)
-        place = -1 if code < 0 else int(counts.positions(classes)[code])
-        if counts.decayed:  # only the events that still weigh something are evidence
-            cells = cells[cells.amounts > FADED]
-        matrices = Matrices(cells.as_one_group(), counts.rules, classes, chosen)
-        return matrices.interval(question, place, z, seed).only()
+        whole = frozen._whole()
+        matrices = Matrices(whole.evidence, whole.matrix.rules, whole.matrix.columns, chosen)
+        return matrices.interval(question, whole.matrix.place_for(question, label), z, seed).only()
 
     def report(self, digits: int = 4) -> str:
         """The matrix, the metrics of each class and of the whole, and what was left out."""
@@ -210,34 +232,10 @@ class MatrixReads(MatrixState):
         return matrix_html(self)
 
 
-def tally_of(counted: int, reasons: Mapping[str, int]) -> dict[str, int]:
-    left_out = {reason: reasons[reason] for reason in sorted(reasons) if reasons[reason]}
-    return {"received": counted + sum(left_out.values()), "counted": counted, **left_out}
+class Snapshot(Frozen, MatrixReads):
+    """Immutable. It reads like a `ConfusionMatrix`, adds with `+`, and can be saved."""
 
-
-def prices_of_no_answer(prices: Mapping[tuple[Any, Any], float]) -> dict[tuple[Any, None], float]:
-    """For each true class that has none: its highest price, so that not answering saves nothing."""
-    highest: dict[tuple[Any, None], float] = {}
-    for (true, _), price in prices.items():
-        if (true, None) not in prices:
-            highest[true, None] = max(price, highest.get((true, None), 0.0))
-    return highest
-
-
-def normalized(matrix: Array, normalize: Normalize, zero_division: float = math.nan) -> Array:
-    axes = {"true": 1, "pred": 0, "all": None}
-    if normalize is None:
-        return matrix
-    if not isinstance(normalize, str) or normalize not in axes:
-        raise InputError(f"normalize must be 'true', 'pred' or 'all', not {shown(normalize)}")
-    return ratio(matrix, matrix.sum(axis=axes[normalize], keepdims=True), zero_division)
-
-
-def class_question(name: str, zero_division: float | None = None) -> Question:
-    question = ask(name, zero_division=zero_division)
-    if not question.needs_class:
-        raise InputError(f"{name} has no value for each class; use one such as 'recall' or 'f1'")
-    return question
+    _saved_as = "Snapshot"
 
 
 def _finite_costs(costs: Any) -> Array:

@@ -9,12 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcm.metrics.catalog import METRICS
-from streamcm.metrics.question import AVERAGES
 
 Average = Literal["binary", "macro", "micro", "weighted"]
 Classes = Iterable[Any] | None
-# A follower that cannot answer leaves the question to the counts.
-NO_QUICK_ANSWER = (KeyError, StopIteration, TypeError, ValueError, IndexError, ZeroDivisionError)
 
 
 class ClassMetric(Protocol):
@@ -38,8 +35,6 @@ class MatrixMetric(Protocol):
 
 
 def _class_metric(name: str) -> ClassMetric:
-    full_names: dict[Any, str] = {"binary": name, **{a: f"{a}_{name}" for a in AVERAGES}}
-
     def method(
         self: MetricMethods,
         label: Any = None,
@@ -47,14 +42,7 @@ def _class_metric(name: str) -> ClassMetric:
         zero_division: float | None = None,
         labels: Classes = None,
     ) -> Any:
-        try:
-            if labels is None:
-                if label is None and zero_division is None:
-                    return next(self._followers[full_names[average]])
-                return next(self._followers[name, label, average, None, zero_division])
-        except NO_QUICK_ANSWER:
-            pass
-        return self._answer(name, label, average, None, zero_division, labels)
+        return self.metric(name, label, average, None, zero_division, labels)  # type: ignore[arg-type]
 
     how = "For the positive class, for `label`, averaged, or with `average=None` for each class."
     how += " `labels` chooses the classes of either."
@@ -63,12 +51,7 @@ def _class_metric(name: str) -> ClassMetric:
 
 def _matrix_metric(name: str) -> MatrixMetric:
     def method(self: MetricMethods, zero_division: float | None = None) -> Any:
-        try:
-            if zero_division is None:
-                return next(self._followers[name])
-        except NO_QUICK_ANSWER:
-            pass
-        return self._answer(name, None, "binary", None, zero_division, None)
+        return self.metric(name, None, "binary", None, zero_division)
 
     return _named(method, name, "")  # type: ignore[no-any-return]
 
@@ -76,17 +59,11 @@ def _matrix_metric(name: str) -> MatrixMetric:
 def _named(method: Any, name: str, how: str) -> Any:
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"{METRICS[name].meaning}. {how}".strip()
-    # Python tunes bytecode to the values that it meets, so each metric gets its own.
-    method.__code__ = method.__code__.replace(co_name=name)
     return method
 
 
 class MetricMethods:
     """0/0 is NaN unless `zero_division` says otherwise."""
-
-    __slots__ = ()
-
-    _followers: dict[Any, Any]  # by the arguments of `_answer`, or by name alone
 
     def _answer(
         self,
@@ -131,13 +108,6 @@ class MetricMethods:
         labels: Classes = None,
     ) -> Any:
         """Any metric by name, such as "accuracy" or "macro_f1", whose classes `labels` chooses."""
-        try:
-            if labels is None:
-                if label is None and beta is None and zero_division is None and average == "binary":
-                    return next(self._followers[name])
-                return next(self._followers[name, label, average, beta, zero_division])
-        except NO_QUICK_ANSWER:
-            pass
         return self._answer(name, label, average, beta, zero_division, labels)
 
     def fbeta(

@@ -3,72 +3,51 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamcm.accumulators.base import Accumulator
-from streamcm.accumulators.locked import LockedState
-from streamcm.accumulators.matrix_reads import class_question, tally_of
-from streamcm.accumulators.multilabel_counts import MultilabelCounts
+from streamcm.accumulators.state import Accumulator, Frozen, Single
 from streamcm.arrays import Array
 from streamcm.counting.class_rules import ClassRules, chosen_classes
-from streamcm.errors import InputError, shown
+from streamcm.counting.holder import held, holding
+from streamcm.counting.live.events import LiveSets
+from streamcm.counting.live.log import BITS, MASK
+from streamcm.counting.retention.windows import Decay, Last
+from streamcm.counting.rows import Rows
+from streamcm.counting.settings import Settings
+from streamcm.counting.table import Checked, Table
+from streamcm.errors import InputError
 from streamcm.inputs.labels import Label
+from streamcm.inputs.set_columns import as_sets
+from streamcm.kinds.groups.label_sets import LabelSetGroups
+from streamcm.kinds.sets import SetKind, SetReading
 from streamcm.metrics.intervals import Interval, normal_quantile
 from streamcm.metrics.margins import one_against_rest
-from streamcm.metrics.multilabel import SetCounts, ask_of_sets
-from streamcm.metrics.question import check_averaged
+from streamcm.metrics.multilabel import ask_of_sets
+from streamcm.metrics.question import check_averaged, class_question
+from streamcm.runtime.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
-class MultilabelReads(LockedState[MultilabelCounts]):
+class MultilabelReads(Single):
     """What a live multilabel matrix and its snapshot share."""
 
-    __slots__ = ()
-
-    def _reading(self) -> tuple[list[Label], SetCounts]:
-        with self._lock:
-            return self._counts.reading()
+    def _groups(self) -> tuple[list[Label], LabelSetGroups]:
+        whole = self._whole()
+        return whole.reading.labels, whole.sets
 
     def snapshot(self) -> MultilabelSnapshot:
         """An immutable copy of the present counts, which reads like this one."""
-        return MultilabelSnapshot._around(self._copied_counts())
-
-    @property
-    def n(self) -> int:
-        """The number of events."""
-        with self._lock:
-            return self._counts.n
-
-    @property
-    def total_weight(self) -> float:
-        """The weighted sum of the events."""
-        return float(self._reading()[1].total_weight[0])
-
-    @property
-    def unanswered(self) -> int:
-        """In a monitor's snapshot, the events whose prediction was missing or undeclared."""
-        return int(self._reading()[1].unanswered[0])
-
-    @property
-    def weighted(self) -> bool:
-        """Whether the cells hold weights rather than plain counts."""
-        return self._reading()[1].amounts.dtype.kind == "f"
+        return holding(MultilabelSnapshot, self._frozen())
 
     @property
     def labels(self) -> list[Label]:
         """The labels in declared order, else sorted."""
-        return list(self._reading()[0])
-
-    @property
-    def tally(self) -> dict[str, int]:
-        """The events received, those counted, and the rest by reason."""
-        with self._lock:
-            return tally_of(self._counts.n, {"missing": self._counts.skipped})
+        return list(self._whole().reading.labels)
 
     def metric(
         self,
@@ -81,11 +60,11 @@ class MultilabelReads(LockedState[MultilabelCounts]):
     ) -> Any:
         """A metric by name: "subset_accuracy", "micro_f1", "samples_f1", or "f1" for `label`."""
         question = ask_of_sets(name, average, beta, zero_division)
+        known, groups = self._groups()
         if labels is not None:
             check_averaged(question, label)
-            frozen = self.snapshot()
-            rows = [frozen._counts_and_row(each)[1] for each in chosen_classes(labels, "labels")]
-            return frozen._reading()[1].margins_of(np.array(rows)).answer(question).item()
+            rows = [self._row(each, known) for each in chosen_classes(labels, "labels")]
+            return groups.counts.margins_of(np.array(rows)).answer(question).item()
         if label is None and question.needs_class:
             raise InputError(
                 f"{name} is about one label: choose it with label=, or average, as in "
@@ -93,8 +72,9 @@ class MultilabelReads(LockedState[MultilabelCounts]):
             )
         if label is not None and not question.needs_class:
             raise InputError(f"{name} is not about one label, so it takes no label=")
-        counts, row = self._counts_and_row(label)
-        return counts.answer(question, row).item()
+        return groups.counts.answer(
+            question, -1 if label is None else self._row(label, known)
+        ).item()
 
     def interval(
         self,
@@ -107,48 +87,29 @@ class MultilabelReads(LockedState[MultilabelCounts]):
         seed: int = 0,
     ) -> Interval:
         """(low, high): where the metric of all such events lies, with confidence `level`."""
-        from streamcm.kinds.groups.label_sets import LabelSetGroups
-
         frozen, z = self.snapshot(), normal_quantile(level)
         if math.isnan(frozen.metric(metric, label, average, beta)) or not frozen.n:
             return Interval(math.nan, math.nan)
-        row = frozen._counts_and_row(label)[1]
-        with frozen._lock:
-            labels, triples, cells = frozen._counts.contents()
-        groups = LabelSetGroups(cells.as_one_group(), triples, len(labels))
+        whole = frozen._whole()
+        assert isinstance(whole.reading, SetReading)
+        row = -1 if label is None else self._row(label, whole.reading.labels)
+        groups = whole.reading.groups(whole.evidence)
         return groups.interval(ask_of_sets(metric, average, beta), row, z, seed).only()
 
     def __getitem__(self, label: Any) -> Array:
         """One label's matrix, [[TN, FP], [FN, TP]]."""
-        if label is None:
-            raise _never_a_label(label)
-        counts, row = self._counts_and_row(label)
-        return _matrices(*counts.margins.of_class(row)).reshape(2, 2)
+        known, groups = self._groups()
+        return _matrices(*groups.counts.margins.of_class(self._row(label, known))).reshape(2, 2)
 
     __iter__ = None  # __getitem__ would otherwise make this look like a sequence
 
-    def _counts_and_row(self, value: Any) -> tuple[SetCounts, int]:
-        with self._lock:
-            labels, counts = self._counts.reading()
-            if value is None:
-                return counts, -1
-            label = self._counts.label_of(value)
-        if label is None:
-            raise _never_a_label(value)
-        return counts, labels.index(label) + 1 if label in labels else -1
-
-    def _by_label(self) -> tuple[list[Label], Array]:
-        """The labels, and their rows tp, fp, fn and tn."""
-        labels, counts = self._reading()
-        margins = counts.margins
-        outcomes = np.zeros((4, len(labels) + 1), margins.tp.dtype)
-        outcomes[3] = counts.total_weight
-        outcomes[:, margins.codes] = margins.tp, margins.fp, margins.fn, margins.tn
-        return labels, outcomes[:, 1:]
+    def _row(self, value: object, known: list[Label]) -> int:
+        label = self.settings.rules.label_of(value, known[0] if known else None, "label")
+        return known.index(label) + 1 if label in known else -1
 
     def to_numpy(self) -> Array:
         """Each label's [[TN, FP], [FN, TP]], shaped (labels, 2, 2), in the order of `labels`."""
-        return _matrices(*self._by_label()[1])
+        return _matrices(*self._groups()[1].outcomes())
 
     def per_class(
         self,
@@ -160,7 +121,8 @@ class MultilabelReads(LockedState[MultilabelCounts]):
 
         from streamcm.inputs.arrow import to_arrow, values_to_arrow
 
-        labels, (tp, fp, fn, tn) = self._by_label()
+        labels, groups = self._groups()
+        tp, fp, fn, tn = groups.outcomes()
         columns = {"label": values_to_arrow(labels), "support": to_arrow(tp + fn)}
         for name in [metrics] if isinstance(metrics, str) else metrics:
             question = class_question(name, zero_division)
@@ -169,29 +131,23 @@ class MultilabelReads(LockedState[MultilabelCounts]):
 
     def report(self, digits: int = 4) -> str:
         """The counts and metrics of each label, their averages, and what was left out."""
-        from streamcm.display.multilabel import multilabel_report
+        from streamcm.display.report import multilabel_report
 
         return multilabel_report(self, digits)
 
     def __repr__(self) -> str:
-        from streamcm.display.multilabel import multilabel_repr
+        from streamcm.display.report import multilabel_repr
 
         return multilabel_repr(self)
 
 
-class MultilabelSnapshot(MultilabelReads):
+class MultilabelSnapshot(Frozen, MultilabelReads):
     """Immutable. It reads like a `MultilabelMatrix`, adds with `+`, and can be saved."""
 
-    __slots__ = ()
-
-    def __init__(self, *arguments: Any) -> None:
-        raise TypeError("a MultilabelSnapshot comes from an accumulator's snapshot()")
-
-    def snapshot(self) -> MultilabelSnapshot:
-        return self
+    _saved_as = "MultilabelSnapshot"
 
 
-class MultilabelMatrix(MultilabelReads, Accumulator):
+class MultilabelMatrix(MultilabelReads, Accumulator, LiveSets):
     """A binary confusion matrix for each label, and the metrics of whole sets.
 
     >>> tags = MultilabelMatrix()
@@ -201,28 +157,53 @@ class MultilabelMatrix(MultilabelReads, Accumulator):
     (0.5, 0.8)
 
     labels:  the labels, in order, which is also that of an indicator array's columns.
+    window:  `Last(n)` or `Decay(half_life)`; by default every event counts.
     missing: "skip" leaves out events with None or NaN, which are otherwise refused.
     """
 
-    __slots__ = ()
+    _saved_as = "MultilabelMatrix"
 
-    def __init__(self, *, labels: Iterable[Any] | None = None, missing: str = "raise") -> None:
-        self._start(MultilabelCounts(ClassRules.checked(labels=labels, missing=missing)))
+    def __init__(
+        self,
+        *,
+        labels: Iterable[Any] | None = None,
+        window: Last | Decay | None = None,
+        missing: str = "raise",
+    ) -> None:
+        rules = ClassRules.checked(labels=labels, missing=missing)
+        self._start(Table(SetKind(Settings.alone(rules, window, pred="y_pred", multilabel=True))))
 
-    def update(self, y_true: Any, y_pred: Any, w: float = 1) -> None:
-        """Count one event. Each side is a set or a list of labels, or {label: bool}."""
-        with self._lock:
-            self._counts.add_one(y_true, y_pred, w)
-
-    def update_many(self, y_true: Any, y_pred: Any, w: Any = None) -> None:
+    def update_many(self, y_true: Any, y_pred: Any, w: Any = None, t: Any = None) -> None:
         """Count columns of sets or lists, or indicator arrays. If it is refused, none counts."""
-        with self._lock:
-            self._counts.add_many(y_true, y_pred, w)
+        rows = self._rows_of(as_sets(y_true, "y_true"), as_sets(y_pred, "y_pred"), w)
+        if self.window or t is not None or not self._added_totals(rows):
+            self._add_rows(rows, t)
+
+    def revert(self, y_true: Any, y_pred: Any, w: float = 1) -> None:
+        """Take back one event, with the weight that it was counted with."""
+        self._revert(y_true, y_pred, w)
+
+    @uninterrupted
+    def _added_totals(self, rows: Rows) -> bool:
+        """Indicator arrays need no cell for each event's labels, only their totals."""
+        (true, predicted), events = rows.columns.values(), rows.codes.shape[1]
+        with held(self) as table:
+            assert isinstance(table.kind, SetKind)
+            with table.growing():
+                totals = table.kind.sets.totals(true, predicted, rows.weights) if events else None
+            if totals is not None:
+                self._changed()
+                table.add_entries(totals, events)
+            return totals is not None
+
+    def _learn(self, values: Mapping[str, Any], event: Checked) -> None:
+        kind = self._table.kind
+        assert isinstance(kind, SetKind)
+        if not self._log.is_timed:
+            *keys, whole = event.keys
+            self._rows |= {kind.labels.values[key >> BITS]: key & ~MASK for key in keys}
+            self._columns[kind.sets.columns.values[whole]] = whole
 
 
 def _matrices(tp: Array, fp: Array, fn: Array, tn: Array) -> Array:
     return np.stack([tn, fp, fn, tp], axis=-1).reshape(-1, 2, 2)
-
-
-def _never_a_label(value: Any) -> InputError:
-    return InputError(f"{shown(value)} is a missing value, which is never a label")

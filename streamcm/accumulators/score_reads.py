@@ -4,124 +4,89 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from streamcm.accumulators.locked import LedgerState
-from streamcm.accumulators.matrix_counts import FADED
-from streamcm.accumulators.matrix_reads import AWAITING_LABEL, Normalize, tally_of
 from streamcm.accumulators.metric_methods import Average, Classes, MetricMethods
-from streamcm.accumulators.score_classes import TwoClasses, positive_of, two_classes
-from streamcm.accumulators.score_counts import ScoreCounts, one_group, scored
 from streamcm.accumulators.score_thresholds import ThresholdSnapshot, best_threshold, matrix_at
+from streamcm.accumulators.state import Frozen, Single
 from streamcm.arrays import Array
-from streamcm.counting.entries import Entries
+from streamcm.counting.holder import holding
+from streamcm.counting.rows import AWAITING_LABEL
 from streamcm.errors import InputError
 from streamcm.inputs.labels import Label
-from streamcm.metrics import curves, score_catalog
+from streamcm.kinds.scores import ScoreReading, positive_of
+from streamcm.metrics import curves, score_formulas
+from streamcm.metrics.catalog import SCORE_METRICS
 from streamcm.metrics.intervals import Interval, normal_quantile
 from streamcm.metrics.question import ask
-from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.metrics.score_cells import ScoreCells
 from streamcm.metrics.thresholds import Sweep
-
-if TYPE_CHECKING:
-    from streamcm.accumulators.scores import ScoreSnapshot
+from streamcm.query.whole import Normalize, Whole
 
 
-class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
-    """Every read takes the lock. A metric that is undefined, as AUC is for one class, is NaN."""
+class ScoreReads(MetricMethods, Single):
+    """A metric that is undefined, as AUC is for one class, is NaN."""
 
-    __slots__ = ()
-
-    def _present(self) -> tuple[TwoClasses, Entries, dict[str, int]]:
-        """The classes, the cells as (is positive, bin), and the events left out."""
-        with self._lock:
-            counts = self._settled()
-            truths, cells = counts.present()
-            reasons = {**counts.left_out, "expired": counts.ledger.expired}
-        return two_classes(counts.rules, truths), cells, reasons
+    def _checked(self) -> tuple[ScoreReading, Whole]:
+        """For an answer that depends on which class is positive."""
+        whole = self._whole()
+        assert isinstance(whole.reading, ScoreReading)
+        self.settings.rules.check_positive_among(whole.reading.truths)
+        return whole.reading, whole
 
     def _cells(self) -> ScoreCells:
-        return one_group(self._counts.bins, self._checked()[1])
-
-    def _checked(self) -> tuple[TwoClasses, Entries, dict[str, int]]:
-        """As `_present`, for an answer that depends on which class is positive."""
-        if isinstance(self.positive, str):
-            with self._lock:
-                counts = self._settled()
-                if counts.rules.like_positive(counts.classes.values):
-                    counts.rules.check_positive_among(counts.present()[0])
-        return self._present()
+        reading, whole = self._checked()
+        return reading.histograms(whole.cells).scores
 
     def snapshot(self) -> ScoreSnapshot:
         """An immutable copy of the present counts, which reads like this one."""
-        from streamcm.accumulators.scores import ScoreSnapshot
-
-        return ScoreSnapshot._around(self._copied_counts(windowed=False))
-
-    @property
-    def total_weight(self) -> float:
-        """The weighted or decayed sum of the events."""
-        return float(self._present()[1].amounts.sum())
-
-    @property
-    def tally(self) -> dict[str, int]:
-        """The events received, those counted now, and the rest by reason."""
-        _, cells, reasons = self._present()
-        return tally_of(int(cells.events.sum()), reasons)
-
-    @property
-    def unanswered(self) -> int:
-        """How many of the events have no score. They are misses at any threshold."""
-        cells = self._present()[1]
-        return int(cells.events[cells.codes[1] == len(self._counts.bins)].sum())
+        return holding(ScoreSnapshot, self._frozen())
 
     @property
     def labels(self) -> list[Label]:
         """The negative and the positive class, sorted."""
-        classes = self._present()[0]
-        return sorted([classes.negative, classes.positive])
+        return list(self._whole().reading.labels)
 
     @property
     def positive(self) -> Label:
-        return positive_of(self._counts.rules)  # type: ignore[no-any-return]
+        return positive_of(self.settings.rules)  # type: ignore[no-any-return]
 
     @property
     def scale(self) -> str:
-        return self._counts.bins.scale
+        return self.settings.scale
 
     @property
     def threshold(self) -> float | None:
         """Where label metrics are read, if they can be without `at`."""
-        return self._counts.threshold
+        return self.settings.threshold
 
     def roc_auc(self) -> float:
         """The chance that a positive outscores a negative, to within `roc_auc_bound()`."""
-        return _only(score_catalog.roc_auc(self._cells()))
+        return _only(score_formulas.roc_auc(self._cells()))
 
     def roc_auc_bound(self) -> float:
         """The most by which `roc_auc()` can differ from the AUC of the unbinned scores."""
-        return _only(score_catalog.roc_auc_bound(self._cells()))
+        return _only(score_formulas.roc_auc_bound(self._cells()))
 
     def average_precision(self) -> float:
         """The mean of the precision at each positive's score."""
-        return _only(score_catalog.average_precision(self._cells()))
+        return _only(score_formulas.average_precision(self._cells()))
 
     def ks(self) -> float:
         """The largest gap between TPR and FPR."""
-        return _only(score_catalog.ks(self._cells()))
+        return _only(score_formulas.ks(self._cells()))
 
     def log_loss(self) -> float:
         """The mean of -log(probability of the truth), from the unbinned scores."""
-        return _only(score_catalog.log_loss(self._cells()))
+        return _only(score_formulas.log_loss(self._cells()))
 
     def brier(self) -> float:
         """The mean squared error of the probability, from the unbinned scores."""
-        return _only(score_catalog.brier(self._cells()))
+        return _only(score_formulas.brier(self._cells()))
 
     def ece(self, bands: int = 10) -> float:
         """The mean gap between probability and outcome, over equal bands of probability."""
-        return _only(score_catalog.ece(self._cells(), bands))
+        return _only(score_formulas.ece(self._cells(), bands))
 
     def roc_curve(self) -> curves.RocCurve:
         """FPR, TPR and their thresholds, from the highest down."""
@@ -137,11 +102,7 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
 
     def at(self, threshold: float) -> ThresholdSnapshot:
         """The confusion matrix of `score >= threshold`."""
-        classes, cells, reasons = self._checked()
-        matrix = matrix_at(self._counts.bins, classes, cells, threshold)
-        matrix._counts.ledger.expired = reasons.pop("expired")
-        matrix._counts.left_out.update(reasons)
-        return matrix
+        return matrix_at(*self._checked(), threshold)
 
     def best_threshold(
         self,
@@ -158,27 +119,25 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
         at_least, at_most: limits on label metrics, as in `at_most={"fpr": 0.01}`.
         budget:   the most events to flag. Alone, it flags as many as that allows.
         """
-        classes, cells, _ = self._checked()
-        unscored = cells[cells.codes[1] == len(self._counts.bins)]
-        negatives, positives = (unscored.amounts[unscored.codes[0] == s].sum() for s in (0, 1))
-        sweep = Sweep(one_group(self._counts.bins, cells), (negatives, positives))
-        return best_threshold(sweep, classes, metric, costs, at_least, at_most, budget)
+        reading, whole = self._checked()
+        cells = reading.by_side(whole.cells)
+        unscored = cells[cells.codes[2] == reading.sizes[1] - 1]
+        negatives, positives = (unscored.amounts[unscored.codes[1] == s].sum() for s in (0, 1))
+        sweep = Sweep(reading.histograms(whole.cells).scores, (negatives, positives))
+        return best_threshold(sweep, reading.two, metric, costs, at_least, at_most, budget)
 
     def interval(
         self, metric: str, level: float = 0.95, *, seed: int = 0, **options: Any
     ) -> Interval:
         """(low, high): where the metric of all such events lies, with confidence `level`."""
-        from streamcm.kinds.groups.histograms import Histograms
-
         frozen, z = self.snapshot(), normal_quantile(level)
         value = frozen.metric(metric, **options)
         if metric not in SCORE_METRICS:
             return frozen._matrix(metric).interval(metric, level, seed=seed, **options)
-        if math.isnan(value) or frozen._counts.left_out[AWAITING_LABEL]:
+        if math.isnan(value) or AWAITING_LABEL in frozen.tally:
             return Interval(math.nan, math.nan)
-        cells = scored(self._counts.bins, frozen._present()[1])
-        histograms = Histograms(cells[cells.amounts > FADED].as_one_group(), self._counts.bins)
-        return histograms.interval(metric, z, seed).only()
+        reading, whole = frozen._checked()
+        return reading.histograms(whole.evidence).interval(metric, z, seed).only()
 
     def to_numpy(self, normalize: Normalize = None, zero_division: float = math.nan) -> Array:
         """The confusion matrix at `threshold`."""
@@ -210,17 +169,17 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
             if any(given is not None for given in (label, beta, labels)) or average != "binary":
                 raise InputError(f"{name} takes no label=, labels=, average= or beta=")
             undefined = ask("accuracy", zero_division=zero_division).undefined
-            value = _only(SCORE_METRICS[name].function(self._cells()))
+            value = _only(SCORE_METRICS[name].of_scores(self._cells()))
             return undefined if math.isnan(value) else value
         try:
             ask(name)
         except InputError as error:
             raise InputError(f"{error}. Scores also have {', '.join(SCORE_METRICS)}") from None
-        return self._matrix(name)._answer(name, label, average, beta, zero_division, labels)
+        return self._matrix(name).metric(name, label, average, beta, zero_division, labels)  # type: ignore[arg-type]
 
     def report(self, digits: int = 4) -> str:
         """The score metrics, the effect of some thresholds, and what was left out."""
-        from streamcm.display.score_report import score_report
+        from streamcm.display.report import score_report
 
         return score_report(self, digits)
 
@@ -231,9 +190,15 @@ class ScoreReads(MetricMethods, LedgerState[ScoreCounts]):
         return plot_curve(self.snapshot(), kind, ax, **style)
 
     def __repr__(self) -> str:
-        from streamcm.display.score_report import score_repr
+        from streamcm.display.report import score_repr
 
         return score_repr(self)
+
+
+class ScoreSnapshot(Frozen, ScoreReads):
+    """Immutable. It reads like a `ScoreHistogram`, adds with `+`, and can be saved."""
+
+    _saved_as = "ScoreSnapshot"
 
 
 def _only(values: Array) -> float:

@@ -8,24 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.matrix_counts import MatrixCounts
-from streamcm.accumulators.score_classes import TwoClasses
-from streamcm.accumulators.snapshot import Snapshot
+from streamcm.accumulators.matrix_reads import Snapshot
 from streamcm.arrays import Array
-from streamcm.counting.axes.bins import Bins
-from streamcm.counting.entries import Entries
+from streamcm.counting.holder import holding
 from streamcm.errors import InputError, shown
 from streamcm.inputs.labels import as_label, listed
 from streamcm.inputs.numbers import as_number
+from streamcm.kinds.scores import ScoreReading, TwoClasses
+from streamcm.metrics.catalog import SCORE_METRICS
 from streamcm.metrics.question import Question, ask
-from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.metrics.thresholds import Sweep
+from streamcm.query.whole import Whole
 
 
 class ThresholdSnapshot(Snapshot):
     """The matrix of `score >= threshold`. If not `exact`, that is the nearest to the one asked."""
-
-    __slots__ = ("_asked", "_used")
 
     _asked: float
     _used: float
@@ -53,27 +50,25 @@ class ThresholdSnapshot(Snapshot):
         return f"{note}{'' if self.exact else hint}."
 
     def _copy(self) -> Any:
-        return Snapshot._around(self._copied_counts())  # a sum has no one threshold
+        return holding(Snapshot, self._frozen())  # a sum has no one threshold
 
 
-def matrix_at(bins: Bins, classes: TwoClasses, cells: Entries, threshold: Any) -> ThresholdSnapshot:
-    """`cells` are (is positive, bin)."""
+def matrix_at(reading: ScoreReading, whole: Whole, threshold: Any) -> ThresholdSnapshot:
     asked = used = as_number(threshold)
+    bins = reading.bins
+    assert bins is not None
     if not bins.low <= asked <= bins.edges[-1]:
         raise InputError(
             "a threshold must be from 0 to 1, or any number under scale='logit', "
             f"not {shown(threshold)}"
         )
     code = bins.code(asked)
-    if asked != bins.edges[code] and (cells.codes[1] == code).any():
+    if asked != bins.edges[code] and (whole.cells.codes[-1] == code).any():
         below, above = bins.edges[code : code + 2].tolist()
         used = above if above - asked < asked - below else below
-        code = bins.code(used)
-    counts = MatrixCounts(classes.rules)
-    sides = np.where(cells.codes[1] < len(bins), cells.codes[1] >= code, 2)
-    pairs = cells.at(cells.codes[0], sides).with_weights_only()
-    counts.ledger.add(counts.recoded([classes.negative, classes.positive, None], pairs))
-    matrix: ThresholdSnapshot = ThresholdSnapshot._around(counts)
+    matrix = holding(
+        ThresholdSnapshot, whole.beside(reading.at(whole.cells, bins.edges[bins.code(used)]))
+    )
     matrix._asked, matrix._used = asked, used
     return matrix
 

@@ -1,74 +1,38 @@
-"""The histogram that counts scores as they come, and its snapshot."""
+"""The histogram that counts scores as they come."""
 
 from __future__ import annotations
 
-import math
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.base import Accumulator
-from streamcm.accumulators.score_batches import check_missing, left_out_of
-from streamcm.accumulators.score_counts import ScoreCounts
 from streamcm.accumulators.score_reads import ScoreReads
-from streamcm.arrays import Array
-from streamcm.counting.axes.bins import Bins, Scores, bins_for
+from streamcm.accumulators.state import Accumulator
+from streamcm.counting.axes.bins import bins_for
 from streamcm.counting.class_rules import ClassRules
-from streamcm.counting.codes.encoder import Encoder
-from streamcm.counting.codes.vocabulary import IGNORED, MISSING
-from streamcm.counting.direct.integer_pairs import COUNTABLE, WEIGHABLE
-from streamcm.counting.entries import Entries
-from streamcm.counting.retention.timed_ledger import TimedLedger
+from streamcm.counting.live.events import LiveScores
 from streamcm.counting.retention.windows import Decay, Last
+from streamcm.counting.rows import ROW, Rows
 from streamcm.counting.score_kernels import ScoreBlock, count_scores
-from streamcm.errors import InputError, RowError
-from streamcm.inputs.columns import Column, as_column
-from streamcm.inputs.labels import Label, can_be_a_key
-from streamcm.inputs.numbers import as_weight, weights_of
+from streamcm.counting.settings import Settings
+from streamcm.counting.table import Table
+from streamcm.errors import InputError
+from streamcm.inputs.columns import as_column
+from streamcm.inputs.numbers import COUNTABLE, WEIGHABLE
 from streamcm.inputs.plain_columns import plain_column
 from streamcm.inputs.tensors import flattened, is_mask, is_tensor
+from streamcm.kinds.scores import ScoreKind
 from streamcm.runtime.interrupts import uninterrupted
 
-_LONGEST_TAIL = 3 * 4096
+_LONGEST_LIST = 3 * 4096
 _MOST_BLOCK_CELLS = 1 << 18
 _FEWEST_IN_A_BLOCK = 64
 _TRUTHS = COUNTABLE | WEIGHABLE
-_PART = 1 << 20
 
 
-class ScoreSnapshot(ScoreReads):
-    """Immutable. It reads like a `ScoreHistogram`, adds with `+`, and can be saved."""
-
-    __slots__ = ()
-
-    def __init__(self, *arguments: Any) -> None:
-        raise TypeError("a ScoreSnapshot comes from an accumulator's snapshot()")
-
-    @classmethod
-    def from_cells(
-        cls,
-        rules: ClassRules,
-        bins: Bins,
-        truths: Sequence[Label],
-        cells: Entries,
-        threshold: float | None = None,
-        left_out: Mapping[str, int] | None = None,
-    ) -> ScoreSnapshot:
-        """`cells` are (place in `truths`, bin). Label metrics are read at `threshold`, an edge."""
-        if threshold is not None and threshold not in bins.edges:
-            raise InputError(f"the threshold {threshold!r} is not an edge of the bins")
-        counts = ScoreCounts(rules, bins, None, threshold)
-        counts.ledger.add(counts.recoded(truths, cells).counted())
-        counts.left_out.update(left_out or {})
-        return cls._around(counts)
-
-    def snapshot(self) -> ScoreSnapshot:
-        return self
-
-
-class ScoreHistogram(ScoreReads, Accumulator):
+class ScoreHistogram(Accumulator, LiveScores, ScoreReads):
     """Scores in fixed bins, for AUC, calibration and the matrix at any threshold.
 
     >>> scores = ScoreHistogram(positive="fraud")
@@ -84,7 +48,10 @@ class ScoreHistogram(ScoreReads, Accumulator):
     missing:    "skip" leaves out events with None or NaN, which are otherwise refused.
     """
 
-    __slots__ = ("_block", "_encoder", "_high", "_low", "_moments", "_rows", "_tail", "_unread")
+    _saved_as = "ScoreHistogram"
+    _block: ScoreBlock | None = None  # where batches wait, unless there is a window
+    _binary_rows = -1, -1  # those of the truths 0 and 1
+    _unread = 0  # events that went past the block since the last read
 
     def __init__(
         self,
@@ -96,46 +63,29 @@ class ScoreHistogram(ScoreReads, Accumulator):
         ignore: Any = None,
         missing: str = "raise",
     ) -> None:
-        rules = ClassRules.checked(positive, None, ignore, missing)
-        self._start(ScoreCounts(rules, bins_for(scale, thresholds), window))
+        rules, bins = (
+            ClassRules.checked(positive, None, ignore, missing),
+            bins_for(scale, thresholds),
+        )
+        settings = Settings.alone(
+            rules, window, score="y_score", scale=scale, thresholds=bins.thresholds
+        )
+        self._start(Table(ScoreKind(settings)))
 
-    def _start(self, counts: ScoreCounts) -> None:
-        super()._start(counts)
-        self._encoder = Encoder(counts.true_code)
-        self._low, self._high = counts.bins.low, counts.bins.high
-        self._rows: dict[Any, float] = {}  # the codes of the truths that `update` has checked
-        # Single events wait here as code, score, weight. Known truths join without the lock,
-        # in one atomic step, so this list is never replaced: only its head is taken off.
-        self._tail: list[float] = []
-        self._moments: list[int] = []  # theirs, under decay by time
-        self._block: ScoreBlock | None = None
-        self._unread = 0  # events that went past the block since the last read
+    def _start(self, table: Table) -> None:
+        super()._start(table)
+        assert isinstance(table.kind, ScoreKind)
+        self._bins = table.kind.bins
+        self._low, self._high = self._bins.low, self._bins.high
 
-    def update(self, y_true: Any, y_score: float, w: float = 1, t: Any = None) -> None:
-        """Count one event of weight `w`. Under decay by time, `t` is when it happened."""
-        try:
-            if t is None and isinstance(y_score, float) and self._low <= y_score <= self._high:
-                weight = 1.0 if type(w) is int and w == 1 else as_weight(w)
-                self._tail.extend((self._rows[y_true], y_score, weight))
-                if len(self._tail) >= _LONGEST_TAIL:
-                    with self._lock:
-                        self._empty_tail()
-                return
-        except (KeyError, TypeError):
-            pass
-        with self._lock:
-            known = len(self._counts.classes)
-            try:
-                self._update_checked(y_true, y_score, as_weight(w), t)
-            except InputError:
-                self._forget_classes_after(known)
-                raise
-            if len(self._tail) >= _LONGEST_TAIL:
-                self._empty_tail()
+    def revert(self, y_true: object, y_score: float, w: float = 1) -> None:
+        """Take back one event, with the score and the weight that it was counted with."""
+        self._revert(y_true, y_score, w)
 
     def update_many(self, y_true: Any, y_score: Any, w: Any = None, t: Any = None) -> None:
         """Count a batch: lists, NumPy, Arrow, pandas or Polars. If it is refused, none counts."""
-        y_true, y_score = plain_column(y_true), plain_column(y_score)
+        if type(y_true) is not type(y_score) or type(y_true) not in (np.ndarray, list):
+            y_true, y_score = plain_column(y_true), plain_column(y_score)
         if w is None and t is None and self._added_binary(y_true, y_score):
             return
         is_shaped = is_tensor(y_score) or is_mask(y_score)
@@ -146,128 +96,59 @@ class ScoreHistogram(ScoreReads, Accumulator):
                 f"y_score must hold one score for each event, but its shape is {y_score.shape}; "
                 "give the positive class's column, or use ClassProbabilities for all of them"
             )
-        columns = {"y_true": as_column(y_true, "y_true"), "y_score": as_column(y_score, "y_score")}
-        weights, counts = weights_of(w, columns), self._counts
-        scores = counts.bins.scores(columns["y_score"])
-        if scores.bad is not None:
-            raise RowError(scores.cause(row := int(scores.bad.argmax())), row, "y_score")
-        self._add_batch(columns["y_true"], scores, weights, t)
-
-    def advance(self, t: Any) -> None:
-        """Under decay by time, let the clock run on to `t`, however far that is."""
-        with self._lock:
-            self._settled().ledger.run_on_to(t)
+        rows = self._rows_of(as_column(y_true, "y_true"), as_column(y_score, "y_score"), w)
+        if self.window or t is not None or not self._added_to_block(rows):
+            unread = self._unread
+            self._add_rows(rows, t)
+            self._unread = unread
 
     def _added_binary(self, true: Any, scores: Any) -> bool:
-        if type(true) is type(scores) is list and len(true) <= _LONGEST_TAIL:
+        if type(true) is type(scores) is list and len(true) <= _LONGEST_LIST:
             true, scores = _as_arrays(true, scores)
         if not (type(true) is type(scores) is np.ndarray and true.ndim == 1):
             return False
         if true.shape != scores.shape or true.dtype not in _TRUTHS or scores.dtype not in WEIGHABLE:
             return False
         with self._lock:
-            rows = self._encoder.get(0, MISSING), self._encoder.get(1, MISSING)
-            return self._block is not None and self._block.add_binary(true, scores, rows)
+            block = self._block
+            return block is not None and block.add_binary(true, scores, self._binary_rows)
 
     @uninterrupted
-    def _add_batch(self, true: Column, scores: Scores, weights: Array | None, t: Any) -> None:
-        counts = self._counts
-        rows = np.empty(len(scores.values), np.int32)
+    def _added_to_block(self, rows: Rows) -> bool:
+        """One kernel finds the bins and adds the sums, several times as fast as the general way."""
+        events, table = rows.codes.shape[1], self._table
         with self._lock:
-            self._empty_tail()
-            known, left_out = len(counts.classes), {}
-            try:
-                lowest = self._encoder.encode(true, rows)
-                if error := self._encoder.refusal(rows, "y_true"):
-                    raise error
-                if lowest < 0 or scores.missing is not None:
-                    left_out = left_out_of(counts.rules, rows, scores.missing, "y_score")
-                self._add(rows, scores.values, weights, t)
-            except BaseException:
-                self._forget_classes_after(known)
-                raise
-            if left_out:
-                counts.left_out.update(left_out)
-
-    def _update_checked(self, y_true: Any, y_score: Any, weight: float, t: Any) -> None:
-        counts, ledger = self._counts, self._counts.ledger
-        row = self._encoder.one(y_true, "y_true")
-        try:
-            score = counts.bins.score(y_score)
-        except InputError as error:
-            raise InputError(f"y_score: {error}") from None
-        if row == IGNORED:
-            counts.left_out["ignored"] += 1
-            return
-        if row == MISSING or math.isnan(score):
-            check_missing(counts.rules, "y_true" if row == MISSING else "y_score")
-            counts.left_out["missing"] += 1
-            return
-        if isinstance(ledger, TimedLedger):
-            self._moments.append(moment := ledger.clock.moment(t))
-            ledger.clock.note_latest(moment)
-        elif t is not None:
-            raise InputError("t= belongs to decay by time, as in Decay(half_life='10m')")
-        elif can_be_a_key(y_true):
-            self._rows[y_true] = float(row)
-        self._tail.extend((row, score, weight))
-
-    def _forget_classes_after(self, known: int) -> None:
-        self._counts.classes.truncate(known)
-        self._encoder.forget()
-
-    @uninterrupted
-    def _empty_tail(self) -> None:
-        if not (waiting := len(self._tail)):
-            return
-        rows, scores, weights = np.fromiter(self._tail, float, waiting).reshape(-1, 3).T.copy()
-        del self._tail[:waiting]
-        rows, ledger = rows.astype(np.int32), self._counts.ledger
-        if isinstance(ledger, TimedLedger):
-            moments, self._moments = np.array(self._moments), []
-            ledger.add_dated(self._events(rows, scores, weights), moments)
-        else:
-            self._add(rows, scores, None if (weights == 1).all() else weights, None)
-
-    def _add(self, rows: Array, scores: Array, weights: Array | None, t: Any) -> None:
-        ledger = self._counts.ledger
-        if ledger.window is not None or t is not None:
-            ledger.add_events(self._events(rows, scores, weights), t)
-        elif block := self._block_for(len(rows)):
-            block.add(rows, scores, weights)
-        else:
-            for part in (slice(start, start + _PART) for start in range(0, len(rows), _PART)):
-                part_weights = None if weights is None else weights[part]
-                ledger.add_events(self._events(rows[part], scores[part], part_weights))
-
-    def _events(self, rows: Array, scores: Array, weights: Array | None) -> Entries:
-        self._counts.reserve()
-        codes, bins = np.array([rows, rows]), self._counts.bins
-        bins.codes(scores, codes[1])
-        return Entries(codes, None, bins.sums(scores, weights))
-
-    def _block_for(self, events: int) -> ScoreBlock | None:
-        classes, bins = len(self._counts.classes), self._counts.bins
-        if self._block is None or self._block.classes < classes:
-            self._empty_block()
             self._unread += events
-            suits = self._unread >= _FEWEST_IN_A_BLOCK and classes * len(bins) <= _MOST_BLOCK_CELLS
-            if suits and count_scores.if_worthwhile(5e-5 + 5e-8 * events):
-                self._block = ScoreBlock(bins.guide, classes)
-        return self._block
+            is_due = self._unread >= _FEWEST_IN_A_BLOCK and count_scores.if_worthwhile(
+                5e-5 + 5e-8 * events
+            )
+            if not (events and (self._block or is_due)):
+                return False
+            with table.growing():
+                left_out = table.encode(rows)
+            classes = table.kind.sizes[0]
+            if self._block is None or self._block.classes < classes:
+                self._empty_block()
+                if classes * len(self._bins) > _MOST_BLOCK_CELLS:
+                    return False
+                self._block = ScoreBlock(self._bins.guide, classes)
+            self._block.add(rows.codes[ROW], rows.numbers[:, 0], rows.weights)
+            self._binary_rows = table.kind.truth.known(0), table.kind.truth.known(1)
+            table.left_out.update(left_out)
+            return True
 
     @uninterrupted
     def _empty_block(self) -> None:
         if self._block is not None:
-            self._counts.reserve()
-            self._counts.ledger.add(self._block.entries())
+            self._changed()
+            self._table.add_entries(self._block.entries())
             self._block = None
 
-    def _settled(self) -> ScoreCounts:
-        self._empty_tail()
-        self._empty_block()
+    def _settled(self, *, exactly: bool = True) -> Table:
+        if self._block is not None:
+            self._empty_block()
         self._unread = 0
-        return self._counts
+        return super()._settled()
 
 
 def _as_arrays(true: list[Any], scores: list[Any]) -> tuple[Any, Any]:

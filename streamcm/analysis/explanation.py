@@ -9,18 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.accumulators.monitor import Monitor, complete_part
-from streamcm.analysis.alerts.comparison import Comparison, Side
-from streamcm.analysis.alerts.history import Comparable, History
-from streamcm.analysis.slice_explanation import SliceChanges
+from streamcm.analysis.changes import Comparison, Side, SliceChanges
+from streamcm.analysis.history import History
 from streamcm.arrays import Array, ratio
+from streamcm.counting.holder import Holder
 from streamcm.counting.settings import column_names
 from streamcm.errors import InputError, shown
 from streamcm.inputs.arrow import to_arrow, values_to_arrow
-from streamcm.kinds.sets import SetReading
-from streamcm.metrics.names import metric_named
-from streamcm.metrics.score_catalog import SCORE_METRICS
+from streamcm.metrics.names import metric_named, needs_scores
 from streamcm.query.results import named_table
+from streamcm.query.view import complete_part
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,7 +75,7 @@ def explain(
     >>> explain(old, new).summary
     "'cat' predicted as 'dog' went from 0% to 50% of events"
 
-    state, other:  each a Monitor, a matrix, a ScoreHistogram, a Store or a LateLabels.
+    state, other:  each a Monitor, an accumulator, a snapshot, a Store or a LateLabels.
     before, after: each a (start, end) on pane boundaries, where None leaves an end open.
     metric:        by default accuracy; without it, roc_auc or subset_accuracy.
     costs:         `{(true, predicted): cost}`, to explain the cost of an event instead.
@@ -90,11 +88,11 @@ def explain(
     state, other = (each.monitor() if hasattr(each, "monitor") else each for each in (state, other))
     states = state, state if other is None else other
     for each in states:
-        if not isinstance(each, Comparable):
+        if not isinstance(each, Holder):
             raise InputError(
-                f"only a Monitor, a matrix or a ScoreHistogram is explained, not {shown(each)}"
+                f"only a Monitor, an accumulator or a snapshot is explained, not {shown(each)}"
             )
-    ours, theirs = (each.settings.by if isinstance(each, Monitor) else () for each in states)
+    ours, theirs = (each.settings.by for each in states)
     columns = [name for name in ours if name in theirs] if by is None else column_names(by, "by")
     sides = [
         _history(each, columns, where, period, name)
@@ -105,8 +103,8 @@ def explain(
     readings = [history.reading for history in histories]
     usual = [reading.check(None, False)[0] for reading in readings]
     name = "cost" if costs is not None else usual[0] if metric is None else metric
-    are_sets = any(isinstance(reading, SetReading) for reading in readings)
-    if costs is None and (are_sets or name in list(SCORE_METRICS)):
+    are_sets = any(each.settings.multilabel for each in states)
+    if costs is None and (are_sets or needs_scores(name)):
         for reading in readings:
             reading.check([name], False)
         if are_sets and metric_named(name).is_count:
@@ -117,20 +115,20 @@ def explain(
 
 
 def _history(
-    state: Comparable,
+    state: Holder,
     by: Sequence[str],
     where: Mapping[str, Any] | None,
     period: tuple[Any, Any] | None,
     name: str,
 ) -> tuple[History, str | None]:
     """Of the windows whose labels are complete; and what to say of any others."""
-    if not isinstance(state, Monitor) and (by or where or period is not None):
+    if state.settings.is_alone and (by or where or period is not None):
         raise InputError(f"the state {name} is a {type(state).__name__}: no windows or slices")
     if period is not None and not (isinstance(period, tuple | list) and len(period) == 2):
         raise InputError(f"{name} must be a (start, end), not {shown(period)}")
     period = period or (None, None)
     state, note = complete_part(state, *period)
-    history = History.of(state, None, by, where, period)
+    history = History(state, None, by, where, period)
     if not history.cells(np.arange(len(history))).amounts.any():
         raise InputError(
             f"there are no labelled events {name} the change" + f". {note}" * bool(note)
@@ -140,15 +138,7 @@ def _history(
 
 def _by_slice_alone(found: SliceChanges) -> Explanation:
     mix, within = found.by_slice
-    slices = _table(
-        [(name, values_to_arrow(values)) for name, values in found.columns.items()],
-        n=found.events,
-        share=found.shares,
-        value=found.slice_values,
-        mix=mix,
-        within=within,
-        effect=mix + within,
-    )
+    slices = _slices(found, n=found.events, share=found.shares, value=found.slice_values)
     classes = [(name, values_to_arrow([])) for name in ("true", "predicted")]
     none, both = np.empty(0), np.empty((2, 0))
     pairs = _table(classes, share=both, mix=none, within=none, effect=none)
@@ -175,15 +165,8 @@ def _explanation(found: Comparison) -> Explanation:
 
     totals = found.amounts.sum(axis=1, keepdims=True)
     traffic, (mix, within) = sums(found.slices, found.amounts), found.by_slice
-    slices = _table(
-        keys(np.arange(len(mix))),
-        n=sums(found.slices, found.events).astype(np.int64),
-        share=traffic / totals,
-        value=found.slice_values(),
-        mix=mix,
-        within=within,
-        effect=mix + within,
-    )
+    events = sums(found.slices, found.events).astype(np.int64)
+    slices = _slices(found, n=events, share=traffic / totals, value=found.slice_values())
     mix_by_pair, within_by_pair = sums(found.pairs, found.by_pair)
     pairs = _table(
         classes(np.arange(len(mix_by_pair))),
@@ -204,6 +187,12 @@ def _explanation(found: Comparison) -> Explanation:
     rest = 0.0 if found.is_exact else after - before - sum(parts)
     tables = slices, pairs, slice_pairs
     return Explanation(found.metric, before, after, *parts, rest, *tables, found.summary())
+
+
+def _slices(found: Comparison | SliceChanges, **both_sides: Array) -> pa.Table:
+    keys = [(name, values_to_arrow(values)) for name, values in found.columns.items()]
+    mix, within = found.by_slice
+    return _table(keys, None, **both_sides, mix=mix, within=within, effect=mix + within)
 
 
 def _table(

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 import pyarrow as pa
 
 from streamcm.cli.config import beside_config, section
 from streamcm.cli.options import flags, option, pair
-from streamcm.display.columns import key_count, spelled
+from streamcm.display.tables import key_count, spelled
 from streamcm.display.text import value_text, visible
 from streamcm.errors import InputError, shown
 from streamcm.metrics.names import higher_is_better
+
+if TYPE_CHECKING:
+    from streamcm.analysis.alerts.rules import Rule
 
 _MOST_LISTED = 10
 
@@ -53,9 +56,9 @@ def limits_from(floors: Iterable[str], ceilings: Iterable[str]) -> list[Limit]:
     return limits
 
 
-def breaches(table: pa.Table, limits: Iterable[Limit], keys: int | None = None) -> Iterator[str]:
+def breaches(table: pa.Table, limits: Iterable[Limit]) -> Iterator[str]:
     """A sentence for each row past a limit. What is undefined has not been shown to pass."""
-    names = table.column_names[: key_count(table) if keys is None else keys]
+    names = table.column_names[: key_count(table)]
     for metric, limit, is_floor in limits:
         if not len(table):
             yield f"{metric} is undefined: nothing was counted that could be judged"
@@ -80,13 +83,13 @@ def fail_if_any(reasons: Iterable[str]) -> None:
         raise click.exceptions.Exit(1)
 
 
-def configured_rules() -> list[Any]:
+def configured_rules() -> list[Rule]:
     """The `[[alerts]]` of the running command's file."""
     if not (tables := section("alerts")):
         return []
     from streamcm.analysis.alerts.rules import rules_from_config
     from streamcm.storage.states import load
 
-    return list(
-        rules_from_config(tables, lambda path: load(path if "://" in path else beside_config(path)))
+    return rules_from_config(
+        tables, lambda path: load(path if "://" in path else beside_config(path))
     )

@@ -10,18 +10,18 @@ from typing import Any
 import click
 import pyarrow as pa
 
-from streamcm.accumulators.monitor import complete_part
 from streamcm.analysis.compare.ranking import check_names, compare
 from streamcm.cli import checks
 from streamcm.cli.config import config_option
-from streamcm.cli.notes import skipped_answers
 from streamcm.cli.options import option
 from streamcm.cli.output import write
 from streamcm.cli.tuning_flags import file_flags, file_settings, level_flag
 from streamcm.display import tables
-from streamcm.display.text import visible
+from streamcm.display.notes import skipped_answers
+from streamcm.display.text import tally_line, visible
 from streamcm.errors import InputError, shown
-from streamcm.metrics.score_catalog import SCORE_METRICS
+from streamcm.metrics.catalog import SCORE_METRICS
+from streamcm.query.view import complete_part
 from streamcm.sources.compare_files import compare_files
 from streamcm.storage.states import load
 
@@ -62,7 +62,7 @@ def _ranker(files: tuple[str, ...], given: dict[str, Any]) -> Callable[[str | No
         return partial(_ranked_predictions, files, given, settings)
     check_names(files)
     states = {path: _snapshot(path) for path in files}
-    unset = all(getattr(state, "threshold", 0) is None for state in states.values())
+    unset = all(s.settings.score and s.settings.threshold is None for s in states.values())
     return lambda metric: compare(states, metric or _usual(unset), level=given["interval"])
 
 
@@ -112,7 +112,7 @@ def _show(table: pa.Table, format: str | None) -> None:
             )
         write("\n".join(lines), None)
     if tally.get("counted") != tally.get("received"):
-        click.echo(tables.tally_line(tally), err=True)
+        click.echo(tally_line(tally), err=True)
 
 
 def _verdict(table: pa.Table) -> str:

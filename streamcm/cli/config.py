@@ -69,7 +69,7 @@ def _flags(command: click.Command) -> dict[str, click.Parameter]:
     return {name.lstrip("-"): parameter for parameter in parameters for name in parameter.opts}
 
 
-def _as_typed(value: Any, flag: click.Parameter, place: str) -> Any:
+def _as_typed(value: object, flag: click.Parameter, place: str) -> str | list[str]:
     """The value as it would be written on the command line."""
     values = value if isinstance(value, list) else [value]
     if not all(isinstance(each, str | int | float | date) for each in values):

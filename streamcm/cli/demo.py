@@ -10,7 +10,7 @@ import click
 from streamcm.accumulators.confusion import ConfusionMatrix
 from streamcm.counting.retention.windows import Last
 from streamcm.display.figures import check_plot_path, save_figure
-from streamcm.display.terminal import ASCII_BLOCKS, BLOCKS, shaded
+from streamcm.display.heatmap import ASCII_BLOCKS, BLOCKS, shaded
 from streamcm.display.text import metric_text, visible
 from streamcm.storage.states import load
 

@@ -12,7 +12,6 @@ import click
 
 from streamcm.accumulators.monitor import Monitor
 from streamcm.cli.config import config_option
-from streamcm.cli.notes import check_positive_occurs
 from streamcm.cli.options import (
     counting_flags,
     join_flags,
@@ -23,6 +22,7 @@ from streamcm.cli.options import (
     take_settings,
 )
 from streamcm.cli.output import Output, check_folder, check_not_an_input, output_flags
+from streamcm.cli.states import check_positive_occurs
 from streamcm.errors import InputError, import_extra, shown
 from streamcm.sources.evaluate import evaluate
 from streamcm.sources.pieces import Progress
@@ -71,10 +71,10 @@ def command(
             **join,
         )
     table = output.results(monitor)
-    if not save:  # a shard may well lack a class
-        check_positive_occurs(monitor)
     if save:
         monitor.save(save)
+    else:  # a shard may well lack a class
+        check_positive_occurs(monitor)
     output.show(monitor, table)
 
 

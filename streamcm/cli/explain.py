@@ -8,11 +8,11 @@ import click
 
 from streamcm.analysis.explanation import explain
 from streamcm.cli.config import config_option
-from streamcm.cli.notes import skipped_answers
 from streamcm.cli.options import either, option, positive_flag, slice_filter, switch
-from streamcm.cli.positive import load_with_positive
+from streamcm.cli.states import load_with_positive
 from streamcm.cli.tuning_flags import COST, costs_from
 from streamcm.display.explanation import explanation_json, explanation_text
+from streamcm.display.notes import skipped_answers
 from streamcm.display.text import visible
 from streamcm.errors import InputError, shown
 

@@ -10,12 +10,16 @@ from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import click
+
 from streamcm.accumulators.monitor import Monitor
 from streamcm.cli.options import option
+from streamcm.cli.states import single_state_results
+from streamcm.counting.holder import Holder
 from streamcm.display.text import visible
 from streamcm.errors import InputError, shown
-from streamcm.integrations.server import Cached
-from streamcm.monitoring.single_state import single_state_results
+from streamcm.integrations.server import Cached, Server
+from streamcm.query.view import reading_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -56,11 +60,12 @@ def judged(monitor: Monitor, rules: Sequence[Rule], budget: float, **when: Any) 
     return Verdict(monitor.alerts(rest, false_alarm_every=budget, **when), causes)
 
 
-def answerable(state: Any, metrics: Sequence[str]) -> tuple[list[str], list[str]]:
+def answerable(state: Holder, metrics: Sequence[str]) -> tuple[list[str], list[str]]:
     """The metrics that suit the classes so far, and why the others do not."""
     ask: Callable[[Sequence[str] | None, bool], object]
-    is_monitor = isinstance(state, Monitor)
-    ask = state._reading().check if is_monitor else partial(single_state_results, state)
+    ask = (
+        partial(single_state_results, state) if state.settings.is_alone else reading_of(state).check
+    )
     ask(None, False)  # what spoils every metric is a failure of the state
     causes = {name: _refusal(partial(ask, [name], False)) for name in metrics}
     return [name for name in causes if not causes[name]], list(filter(None, causes.values()))
@@ -82,7 +87,7 @@ class Views:
 
     def __init__(
         self,
-        read: Callable[[], Any],
+        read: Callable[[], Holder],
         probe: Callable[[], object],
         metrics: Sequence[str],
         verdict: Callable[[], Verdict],
@@ -116,22 +121,31 @@ class Views:
                 unjudged.add_metric([title], 1)
         yield unjudged
 
-    def _answerable(self, state: Any) -> tuple[list[str], list[str]]:
+    def _answerable(self, state: Holder) -> tuple[list[str], list[str]]:
         metrics, causes = answerable(state, self._metrics)
         return metrics, list(map(visible, [*causes, *self._verdict().unjudged.values()]))
 
 
-def exposition(collect: Callable[[], Any]) -> bytes:
+@contextmanager
+def serving(
+    listen: str,
+    views: Views,
+    collect: Callable[[], Iterator[Metric]],
+    check: Callable[[], list[str]],
+) -> Iterator[None]:
     from prometheus_client import generate_latest
 
-    return generate_latest(SimpleNamespace(collect=collect))
+    metrics = partial(generate_latest, SimpleNamespace(collect=collect))
+    with Server(listen, page=views.page, metrics=metrics, check=check) as server:
+        click.echo(f"Serving on {server.url}", err=True)
+        yield
 
 
 @contextmanager
 def stop_on_signals() -> Iterator[threading.Event]:
     stop = threading.Event()
 
-    def request_stop(number: int, _: Any) -> None:
+    def request_stop(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # a second one does not wait, and loses nothing
         # The interrupted code may hold the event's lock.
         threading.Thread(target=stop.set).start()

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import click
 
-from streamcm.cli.live import Verdict, Views, exposition, judged
+from streamcm.analysis.alerts.notices import notices_of_judged
+from streamcm.cli.live import Verdict, Views, judged, serving
 from streamcm.cli.output import Output
-from streamcm.counting.retention.expiry import latest_pane
+from streamcm.counting.holder import table_in
+from streamcm.display.alerts import notice_lines
 from streamcm.errors import InputError
 from streamcm.inputs.times.durations import microseconds
-from streamcm.integrations.server import Cached, Server
+from streamcm.integrations.server import Cached
 from streamcm.sources.kafka.client import log
+from streamcm.storage.sql.errors import StoreError
 
 if TYPE_CHECKING:
-    import pyarrow as pa
+    from prometheus_client.metrics_core import Metric
 
-    from streamcm.analysis.alerts.notices import Notices
+    from streamcm.integrations.prometheus import Collector
     from streamcm.sources.kafka.status import Status
     from streamcm.storage.sql.store import Store
 
@@ -51,12 +54,12 @@ class Live:
         self._noted_at = -self._pause
         self._views = Views(
             lambda: self._started()[0].monitor(),
-            lambda: self._started()[0]._database.probe(),
+            lambda: self._started()[0].database.probe(),
             output.metrics,
             Cached(self._judge, self._pause),
         )
         self._look = Cached(self._announce, 0.0)
-        self._collector: Any = None
+        self._collector: Collector | None = None
         self._stack, self._is_over = ExitStack(), threading.Event()
         self._failure: Exception | None = None
 
@@ -65,13 +68,8 @@ class Live:
             from streamcm.integrations.prometheus import check_max_series
 
             check_max_series(self._max_series)
-            server = Server(
-                self._listen,
-                page=self._views.page,
-                metrics=lambda: exposition(self._families),
-                check=self._check,
-            )
-            click.echo(f"Serving on {self._stack.enter_context(server).url}", err=True)
+            server = serving(self._listen, self._views, self._families, self._check)
+            self._stack.enter_context(server)
         if self._output.rules and self._announces:
             (thread := threading.Thread(target=self._watch, daemon=True)).start()
             self._stack.callback(thread.join)
@@ -105,7 +103,7 @@ class Live:
             raise OSError(trouble)
         return self._views.health()
 
-    def _families(self) -> Iterator[Any]:
+    def _families(self) -> Iterator[Metric]:
         from streamcm.integrations.prometheus import Collector, worker_families
 
         store, status = self._started()
@@ -125,13 +123,11 @@ class Live:
             return Verdict(None, {})
         monitor = store.monitor()
         # The wall clock says nothing of a stream that runs ahead of it, such as a simulation.
-        is_ahead = (latest_pane(monitor._counts) or 0) / 1e6 > time.time() + self._lateness
+        is_ahead = (table_in(monitor).latest_pane() or 0) / 1e6 > time.time() + self._lateness
         now = None if is_ahead else datetime.fromtimestamp(max(caught_up - self._lateness, 0), UTC)
         return judged(monitor, output.rules, output.false_alarm_every, complete=False, now=now)
 
     def _watch(self) -> None:
-        from streamcm.storage.sql.errors import StoreError
-
         told: list[str] = []
         while not self._is_over.wait(self._pause):
             if self._latest is None or 0 not in self._latest[1].assigned:
@@ -151,7 +147,6 @@ class Live:
 
     def _announce(self) -> list[str]:
         """Returns why some rules cannot be judged."""
-        from streamcm.display.alerts import notice_lines
         from streamcm.storage.sql.announcements import announced, replace_announced
 
         store = self._started()[0]
@@ -159,22 +154,9 @@ class Live:
         before = announced(store)
         incidents, unjudged = self._judge()
         if incidents is not None:
-            news = _news(incidents, unjudged, before.incidents)
+            news = notices_of_judged(incidents, unjudged, before.incidents)
             lines = before.unsent + notice_lines(news)
             if lines and (saved := replace_announced(store, before, news.announced, lines)):
                 click.echo("\n".join(lines))
                 replace_announced(store, saved, saved.incidents, [])
         return list(unjudged.values())
-
-
-def _news(incidents: pa.Table, unjudged: Collection[str], before: dict[str, Any]) -> Notices:
-    """The incidents of a rule that cannot be judged stay as they were, and are not withdrawn."""
-    from streamcm.analysis.alerts.notices import notices
-
-    rows = incidents.select(["incident", "alert"]).to_pylist()
-    rules = {subject: entry.get("alert") for subject, entry in before.items()}
-    rules |= {row["incident"].partition("@")[0]: row["alert"] for row in rows}
-    kept = {s: entry for s, entry in before.items() if unjudged and rules[s] in (None, *unjudged)}
-    news = notices(incidents, {s: entry for s, entry in before.items() if s not in kept})
-    named = {s: entry | {"alert": rules[s]} for s, entry in news.announced.items()}
-    return news._replace(announced=kept | named)

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from streamcm.cli.standard_streams import drop_unwritable_output, stand_in_for_closed
+from streamcm.counting.live import IS_COMPILED
 from streamcm.errors import InputError, MissingExtraError
 
 # Each is the `command` of the module with its name.
@@ -25,6 +26,8 @@ _COMMANDS = (
     "serve",
     "rejected",
 )
+
+_CORE = "compiled core" if IS_COMPILED else "uncompiled core"
 
 
 class _Commands(click.Group):
@@ -78,6 +81,6 @@ def _refuse_repeats(command: click.Command, ctx: click.Context, arguments: list[
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="streamcm")
+@click.version_option(package_name="streamcm", message=f"%(prog)s, version %(version)s ({_CORE})")
 def main() -> None:
     """Exact, mergeable classification metrics for streams."""

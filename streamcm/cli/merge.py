@@ -6,10 +6,10 @@ import os
 
 import click
 
-from streamcm.accumulators.base import Accumulator
+from streamcm.accumulators.state import LiveState
 from streamcm.cli.options import option
 from streamcm.cli.output import check_folder
-from streamcm.display.tables import tally_line
+from streamcm.display.text import tally_line
 from streamcm.errors import InputError, shown
 from streamcm.storage.states import load
 
@@ -24,7 +24,7 @@ def command(states: tuple[str, ...], output: str) -> None:
     for path in states[1:]:
         part = load(path)
         try:
-            total = total.merge(part) if isinstance(total, Accumulator) else total + part
+            total = total.merge(part) if isinstance(total, LiveState) else total + part
         except InputError as error:
             raise InputError(f"{shown(states[0], 300)} and {shown(path, 300)}: {error}") from None
     total.save(output)

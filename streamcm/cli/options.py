@@ -61,6 +61,9 @@ counting_flags = flags(
     option("--true", metavar="COL", required=True, help="The true class."),
     option("--pred", metavar="COL", help="The predicted class."),
     option("--score", metavar="COL", help="The score of the positive class."),
+    option(
+        "--probabilities", metavar="COL,...", help="A column for each of --labels, or one of lists."
+    ),
     option("--threshold", metavar="X", type=float, help="Positive means score >= X."),
     click.option(
         "--scale",
@@ -114,8 +117,13 @@ _AS_THEY_ARE = (
 def take_settings(given: dict[str, Any]) -> dict[str, Any]:
     """Remove the counting flags from `given`, and return them as a monitor's keywords."""
     settings = {name: given.pop(name) for name in _AS_THEY_ARE}
-    if (settings["pred"] is None) == (settings["score"] is None):
-        raise InputError("name the predictions with --pred or their scores with --score: just one")
+    columns = given.pop("probabilities")
+    settings["probabilities"] = columns and [name.strip() for name in next(csv.reader([columns]))]
+    if [settings[name] for name in ("pred", "score", "probabilities")].count(None) != 2:
+        raise InputError(
+            "name the predictions with --pred, or their scores with --score or "
+            "--probabilities: just one"
+        )
     if settings["score"] is None and settings["threshold"] is not None:
         raise InputError("--threshold belongs to --score; --pred takes classes as they are")
     multilabel = given.pop("multilabel")

@@ -12,20 +12,22 @@ from typing import Any
 import click
 import pyarrow as pa
 
-from streamcm.accumulators.monitor import Monitor, complete_part
+from streamcm.accumulators.monitor import Monitor
 from streamcm.cli import checks
-from streamcm.cli.notes import notes_on
 from streamcm.cli.options import flags, labels_of, option, switch
+from streamcm.cli.states import single_state_results
+from streamcm.counting.holder import Holder, table_in
 from streamcm.display import tables
+from streamcm.display.alerts import alert_records, alerts_text
 from streamcm.display.figures import check_plot_path, save_figure
-from streamcm.display.summary import matrix_of
+from streamcm.display.notes import is_join, notes_on
+from streamcm.display.report import matrix_of
 from streamcm.display.text import visible
 from streamcm.errors import InputError, import_extra, shown
 from streamcm.inputs.arrow import to_arrow
+from streamcm.metrics.catalog import SCORE_METRICS
 from streamcm.metrics.question import is_average
-from streamcm.metrics.score_catalog import SCORE_METRICS
-from streamcm.monitoring.single_state import single_state_results
-from streamcm.query.view import boundary
+from streamcm.query.view import boundary, complete_part
 from streamcm.runtime.atomic import replacing
 
 FORMATS = ("table", "json", "csv", "parquet")
@@ -91,10 +93,10 @@ class Output:
         self._breaches(empty, {})
         self._incidents(empty, {})
 
-    def results(self, state: Any, **query: Any) -> pa.Table:
+    def results(self, state: Holder, **query: Any) -> pa.Table:
         return self._table(state, self.metrics or None, self.interval, query, self.chosen)
 
-    def show(self, state: Any, table: pa.Table, **query: Any) -> None:
+    def show(self, state: Holder, table: pa.Table, **query: Any) -> None:
         """Write everything that was asked for. Exits with 1 if a limit or an alert says so."""
         failures, incidents = self._breaches(state, query), self._incidents(state, query)
         self._draw(state, table, query)
@@ -108,8 +110,6 @@ class Output:
 
         notes = notes_on(state, len(table), self.chosen)
         if incidents is not None:
-            from streamcm.display.alerts import alerts_text
-
             notes += alerts_text(incidents).splitlines()
             if firing := incidents["resolved_at"].null_count:
                 failures.append(f"{firing:,} of the alerts {'is' if firing == 1 else 'are'} firing")
@@ -118,7 +118,7 @@ class Output:
         checks.fail_if_any(failures)
 
     def _table(
-        self, state: Any, metrics: Any, level: float | None, query: Any, chosen: Any
+        self, state: Holder, metrics: Any, level: float | None, query: Any, chosen: Any
     ) -> pa.Table:
         if isinstance(state, Monitor):
             options: Any = {"per_class": self.per_class, "cumulative": self.cumulative}
@@ -127,7 +127,7 @@ class Output:
             raise InputError(f"this is a {type(state).__name__}, which has no windows or slices")
         return single_state_results(state, metrics, self.per_class, level, chosen)
 
-    def _breaches(self, state: Any, query: dict[str, Any]) -> list[str]:
+    def _breaches(self, state: Holder, query: dict[str, Any]) -> list[str]:
         if not self.limits:
             return []
         names = [limit.metric for limit in self.limits]
@@ -143,18 +143,18 @@ class Output:
         asked: dict[str, Any] = {name: query[name] for name in ("by", "where") if name in query}
         window = query.get("window") or state.settings.window  # whose zone the range is in
         for name in query.keys() & {"start", "end"}:
-            micros = boundary(state._counts, query[name], name, window) or 0
+            micros = boundary(table_in(state), query[name], name, window) or 0
             asked[name] = datetime.fromtimestamp(micros / 1e6, UTC)
         return state.alerts(self.rules, false_alarm_every=self.false_alarm_every, **asked)
 
-    def _draw(self, state: Any, table: pa.Table, query: dict[str, Any]) -> None:
+    def _draw(self, state: Holder, table: pa.Table, query: dict[str, Any]) -> None:
         if self.plot and not _is_one_row(table):
             from streamcm.display.timeline import results_timeline
 
             save_figure(lambda figure: results_timeline(table, figure=figure), self.plot)
         elif self.plot:
             frozen = _snapshot(state, query)
-            if hasattr(frozen, "roc_curve") and frozen.threshold is None:
+            if frozen.settings.score and frozen.threshold is None:
                 save_figure(lambda figure: frozen.plot(figure=figure), self.plot)
             else:
                 _draw_matrix(frozen, self.plot)
@@ -178,11 +178,9 @@ class Output:
         matrix = matrix_of(_snapshot(state, query)) if _is_one_row(table) else None
         if matrix is not None and len(matrix.labels) <= _MOST_CLASSES_IN_JSON:
             more |= {"labels": matrix.labels, "matrix": matrix.to_numpy().tolist()}
-        if getattr(state, "label_tally", None):
+        if is_join(state):
             more |= {"label_tally": state.label_tally, "join_tally": state.join_tally}
         if incidents is not None:
-            from streamcm.display.alerts import alert_records
-
             more["alerts"] = alert_records(incidents)
         return tables.as_json(table, state.tally, **more)
 
@@ -222,7 +220,7 @@ def _is_one_row(table: pa.Table) -> bool:
     return bool(table.column_names[0] == "n")
 
 
-def _snapshot(state: Any, query: dict[str, Any]) -> Any:
+def _snapshot(state: Holder, query: dict[str, Any]) -> Any:
     return state.snapshot(
         **{name: query[name] for name in ("start", "end", "where") if name in query}
     )

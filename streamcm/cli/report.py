@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from streamcm.accumulators.monitor import Monitor
 from streamcm.cli.config import config_option
 from streamcm.cli.options import (
     either,
@@ -18,7 +17,7 @@ from streamcm.cli.options import (
     window_flags,
 )
 from streamcm.cli.output import Output, check_not_an_input, output_flags
-from streamcm.cli.positive import load_with_positive
+from streamcm.cli.states import load_with_positive
 
 
 @click.command("report")
@@ -36,7 +35,7 @@ from streamcm.cli.positive import load_with_positive
 def command(state: str, **given: Any) -> None:
     """Show a saved state's metrics, rolled up or cut into coarser windows."""
     loaded = load_with_positive(state, given.pop("positive"))
-    own = loaded.settings.window if isinstance(loaded, Monitor) else None
+    own = loaded.settings.window
     query = _take_query(given, own.tz if own else "UTC")
     output = Output(**given)
     check_not_an_input((state,), output.output)

@@ -17,15 +17,16 @@ from streamcm.cli.live import (
     Verdict,
     Views,
     answerable,
-    exposition,
     judged,
     series_flag,
+    serving,
     stop_on_signals,
 )
 from streamcm.cli.options import label_of, option, positive_flag
-from streamcm.cli.positive import load_with_positive
+from streamcm.cli.states import load_with_positive
+from streamcm.counting.holder import Holder
 from streamcm.errors import InputError
-from streamcm.integrations.server import DEFAULT_ADDRESS, Cached, Server
+from streamcm.integrations.server import DEFAULT_ADDRESS, Cached
 from streamcm.storage.sql.locations import is_store
 
 
@@ -57,7 +58,7 @@ def command(
             from streamcm.storage.sql.store import Store
 
             source = stack.enter_context(Store(state, positive=positive and label_of(positive)))
-            read, probe = source.monitor, source._database.probe
+            read, probe = source.monitor, source.database.probe
         else:
             source = read = _SavedFile(state, positive)
             probe = source.version
@@ -73,13 +74,7 @@ def command(
         warnings = views.health()
         collector = Collector(source, incidents=views.incidents, max_series=max_series)
         stop = stack.enter_context(stop_on_signals())
-        server = Server(
-            listen,
-            page=views.page,
-            metrics=lambda: exposition(lambda: views.families(collector)),
-            check=views.health,
-        )
-        click.echo(f"Serving on {stack.enter_context(server).url}", err=True)
+        stack.enter_context(serving(listen, views, lambda: views.families(collector), views.health))
         for warning in warnings:
             click.echo(f"Warning: {warning}", err=True)
         while not stop.wait(0.5):  # an endless wait is deaf to Ctrl-C on Windows
@@ -88,7 +83,7 @@ def command(
 
 def _check_names(state: Any, metrics: Sequence[str], rules: list[Any], budget: float) -> None:
     """What fails with no events at all is a mistake, to tell now and not to the first viewer."""
-    if hasattr(state, "settings"):
+    if not state.settings.is_alone:
         state = Monitor(**state.settings.as_keywords())
     if rules:
         _windowed(state).alerts(rules, false_alarm_every=budget)
@@ -96,7 +91,7 @@ def _check_names(state: Any, metrics: Sequence[str], rules: list[Any], budget: f
         raise InputError(causes[0])
 
 
-def _windowed(state: Any) -> Monitor:
+def _windowed(state: Holder) -> Monitor:
     if not isinstance(state, Monitor):
         raise InputError(f"this is a {type(state).__name__}, and alerts need windows")
     return state

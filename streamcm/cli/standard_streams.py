@@ -6,11 +6,10 @@ import errno
 import io
 import os
 import sys
-from typing import Any
 
 
 class _ClosedOutput(io.FileIO):
-    def write(self, data: Any) -> int:
+    def write(self, data: object) -> int:
         raise OSError(errno.EBADF, "it is closed", "standard output")
 
 

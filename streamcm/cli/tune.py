@@ -9,20 +9,29 @@ from typing import Any
 import click
 
 from streamcm.accumulators.score_reads import ScoreReads
+from streamcm.accumulators.score_thresholds import ThresholdSnapshot
 from streamcm.cli import checks
 from streamcm.cli.config import config_option
-from streamcm.cli.notes import check_positive_occurs, notes_on
 from streamcm.cli.options import option, pair
 from streamcm.cli.output import check_not_an_input, write
+from streamcm.cli.states import check_positive_occurs, single_state_results
 from streamcm.cli.tuning_flags import COST, costs_from, file_flags, file_settings, level_flag
 from streamcm.display import tables
 from streamcm.display.figures import check_plot_path, save_figure, sized_figure
-from streamcm.display.text import NO_ANSWER, aligned, amount_text, metric_text, value_text, visible
+from streamcm.display.notes import notes_on
+from streamcm.display.text import (
+    NO_ANSWER,
+    aligned,
+    amount_text,
+    metric_text,
+    tally_line,
+    value_text,
+    visible,
+)
 from streamcm.errors import InputError, shown
 from streamcm.inputs.spellings import Named
+from streamcm.metrics.catalog import SCORE_METRICS
 from streamcm.metrics.intervals import normal_quantile
-from streamcm.metrics.score_catalog import SCORE_METRICS
-from streamcm.monitoring.single_state import single_state_results
 from streamcm.sources.evaluate import evaluate
 from streamcm.storage.states import load
 
@@ -62,7 +71,7 @@ def command(files: tuple[str, ...], metric: str | None, plot: str | None, **give
             "this state has no scores to tune: count with --score, without --no-curves"
         )
     if math.isnan(scores.roc_auc()):
-        raise InputError(f"tuning needs events of both classes. {tables.tally_line(state.tally)}")
+        raise InputError(f"tuning needs events of both classes. {tally_line(state.tally)}")
     costs = {_among(scores.labels, cell): cost for cell, cost in spelled_costs.items()}
     threshold = scores.best_threshold(metric, costs=costs or None, budget=given["budget"], **bounds)
     if math.isnan(threshold):
@@ -126,7 +135,11 @@ def _among(labels: list[Any], cell: tuple[Any, Any]) -> tuple[Any, Any]:
 
 
 def _text(
-    found: dict[str, Any], matrix: Any, row: dict[str, Any], names: list[str], level: float
+    found: dict[str, Any],
+    matrix: ThresholdSnapshot,
+    row: dict[str, Any],
+    names: list[str],
+    level: float,
 ) -> str:
     head = f"Threshold {found['threshold']!r} flags {amount_text(found['flagged'])}"
     head += f" of {amount_text(matrix.total_weight)}"
@@ -147,7 +160,7 @@ def _text(
     return "\n\n".join(parts)
 
 
-def _draw(scores: ScoreReads, matrix: Any, figure: Any) -> None:
+def _draw(scores: ScoreReads, matrix: ThresholdSnapshot, figure: Any) -> None:
     roc, precision = sized_figure(figure, 10.4, 4.8).subplots(1, 2)
     for ax, kind, point in (
         (roc, "roc", (matrix.fpr(), matrix.recall())),

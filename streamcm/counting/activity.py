@@ -63,4 +63,5 @@ class ValueEvents:
 
     def _padded(self, side: int, size: int) -> Array:
         events = self._events[side]
-        return np.pad(events, (0, size - len(events))) if size > len(events) else events
+        more = size - len(events)
+        return np.concatenate([events, np.zeros(more, np.int64)]) if more > 0 else events

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from streamcm.arrays import Array
-from streamcm.counting.entries import WEIGHT, Entries
+from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
 from streamcm.counting.stores import DenseStore, Keyed, SparseStore
 from streamcm.errors import InputError
 from streamcm.runtime.jit import kernel
@@ -46,11 +46,6 @@ class Cells:
         self._rows_seen = 0
 
     @property
-    def size(self) -> int:
-        """How many numbers a full read goes through."""
-        return self._store.size
-
-    @property
     def weighted(self) -> bool:
         return WEIGHT in self._store.sums
 
@@ -77,7 +72,7 @@ class Cells:
         for start in range(0, len(keys), _CHUNK):
             part = slice(start, start + _CHUNK)
             keys[part] = _pack(_unpack(content.keys[part], self._bits), bits)
-        self._bits, self._store = bits, SparseStore(content._replace(keys=keys))
+        self._bits, self._store = bits, SparseStore(Keyed(keys, *content[1:]))
 
     def add(self, entries: Entries) -> None:
         """Add the entries, but for those with a negative code. Negative counts take away."""
@@ -97,16 +92,28 @@ class Cells:
             if len(part):
                 store.add(_pack(part.codes, self._bits), part.counts, part.sums)
 
-    def add_block(self, rows: Array, columns: Array, block: Array, events: int) -> None:
-        """Add a matrix of `events` plain counts to two axes, at distinct codes."""
-        store = self._store_for(events)
-        if isinstance(store, DenseStore) and not store.sums and _is_range(rows, columns):
-            grid = store.counts.reshape(-1, 1 << self._bits[1])
-            grid[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] += block
+    def add_square(self, codes: list[int], block: Array, events: int) -> None:
+        """Add a matrix of `events` plain counts to two axes, at the same distinct codes on both."""
+        # The block has been paid for, so dense cells of about its size are worth having too.
+        store, first = self._store_for(4 * events), codes[0]
+        if isinstance(store, DenseStore) and not store.sums:
+            grid, run = (
+                store.counts.reshape(-1, 1 << self._bits[1]),
+                slice(first, first + len(codes)),
+            )
+            is_run = codes == list(range(run.start, run.stop))
+            grid[(run, run) if is_run else np.ix_(codes, codes)] += block
         else:
-            row, column = np.nonzero(block)
-            codes = np.array([rows[row], columns[column]], np.int32)
-            self.add(Entries(codes, block[row, column].astype(np.int64)))
+            filled = np.nonzero(block)
+            self.add(
+                Entries(np.array(codes, np.int32).take(filled), block[filled].astype(np.int64))
+            )
+
+    def square(self) -> Array | None:
+        """The plain counts of two axes as a matrix, if they are held as one. It is no copy."""
+        if isinstance(self._store, DenseStore) and not self._store.sums:
+            return self._store.counts.reshape(-1, 1 << self._bits[1])
+        return None
 
     def flush(self) -> None:
         """Call once weights have emptied a cell, so that none of its next ones is added to them."""
@@ -121,6 +128,14 @@ class Cells:
                 return 0.0 if name in self._store.sums else 0
             key = key << width | code
         return self._store.get(key, name)
+
+    def at(self, codes: Array) -> Entries:
+        """These cells with all their sums, whether or not they are filled."""
+        cells = codes.T.tolist()
+        sums = {
+            name: np.array([self.get(c, name) for c in cells], float) for name in self._store.sums
+        }
+        return Entries(codes, np.array(list(map(self.get, cells)), np.int64), sums)
 
     def frozen(self, firsts: Array | None = None) -> FrozenCells:
         """Every filled cell, or only those at these ascending codes of the first axis."""
@@ -154,6 +169,21 @@ class FrozenCells:
     def entries(self, part: slice = slice(None)) -> Entries:
         keys, counts, sums = self._content.take(part)
         return Entries(_unpack(keys, self._bits), counts, sums)
+
+    def with_axes(self, axes: int) -> FrozenCells:
+        """With more axes in front, which have one code each."""
+        return FrozenCells(self._content, (0,) * (axes - len(self._bits)) + self._bits)
+
+    def scaled(self, factor: float) -> FrozenCells:
+        keys, counts, sums = self._content
+        sums = Entries(keys[None], counts, sums).scaled(factor).sums
+        return FrozenCells(Keyed(keys, counts, sums), self._bits)
+
+    def with_sums(self, names: Sequence[str]) -> FrozenCells:
+        """Without any others, but for the weights."""
+        keys, counts, sums = self._content
+        kept = {name: sums[name] for name in sums if name in (WEIGHT, SQUARED_WEIGHT, *names)}
+        return FrozenCells(Keyed(keys, counts, kept), self._bits)
 
     def only(self, firsts: Array) -> FrozenCells:
         """The cells at these ascending codes of the first axis, without touching the rest."""
@@ -207,5 +237,6 @@ def _unpack(keys: Array, bits: tuple[int, ...]) -> Array:
     return codes
 
 
-def _is_range(*axes: Array) -> bool:
-    return all(len(codes) and codes[0] >= 0 and (np.diff(codes) == 1).all() for codes in axes)
+def check_room(events: int) -> None:
+    if events > 2**62:
+        raise InputError(f"{events:,} events are more than the limit of 2**62")

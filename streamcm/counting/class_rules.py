@@ -12,7 +12,7 @@ from typing import Any
 from streamcm.counting.codes.vocabulary import MOST_CLASSES, Classes
 from streamcm.errors import InputError, shown
 from streamcm.inputs.columns import is_scalar
-from streamcm.inputs.labels import Label, Spelling, as_label, likeness, listed
+from streamcm.inputs.labels import Label, Spelling, as_label, check_same_kind, likeness, listed
 
 
 @dataclass(frozen=True)
@@ -36,26 +36,38 @@ class ClassRules:
             tuple(sorted({_setting(value, "ignore") for value in ignore}, key=repr)),
             missing,
         )
-        rules.new_classes()
+        named = [*(rules.labels or ()), *[rules.positive][: positive is not None], *rules.ignore]
+        if named:
+            Classes(named)  # which refuses text among numbers
         if rules.positive in rules.ignore:
             raise InputError(f"the positive class {shown(positive)} cannot be ignored too")
         if positive is not None and not rules.allows(rules.positive):
             raise InputError(f"positive={rules.undeclared(rules.positive)}")
         return rules
 
-    def without_misses(self) -> ClassRules:
-        """These rules, for a state that has no cell for an event without a prediction."""
+    def check_no_misses(self) -> None:
+        """For a state that has no cell for an event without a prediction."""
         if self.missing == "wrong":
             raise InputError(
                 "missing='wrong' belongs to a ConfusionMatrix. For scores and sets of labels, a "
                 "Monitor counts empty predictions as misses"
             )
-        return self
 
-    def new_classes(self) -> Classes:
-        """Declared classes take the first codes, in their order."""
-        positive = () if self.positive is None else (self.positive,)
-        return Classes([*(self.labels or ()), *positive, *self.ignore])
+    @cached_property
+    def example(self) -> Any:
+        """Any class that the settings name, which tells text from numbers."""
+        return next(iter([*(self.labels or ()), *self.ignore]), self.positive)
+
+    def label_of(self, value: object, known: Label | None, noun: str = "class") -> Label:
+        """The class that a reader names, if it could be one beside a `known` one."""
+        label = as_label(value)
+        if label is None:
+            raise InputError(f"{shown(value)} is a missing value, which is never a {noun}")
+        if (known := self.example if known is None else known) is not None:
+            check_same_kind(label, known)
+        if not self.allows(label):
+            raise InputError(self.undeclared(label))
+        return label
 
     @cached_property
     def _allowed(self) -> frozenset[Any]:
@@ -106,6 +118,14 @@ class ClassRules:
             f"the positive class {shown(self.positive)} never occurs, but {shown(near)} does. "
             "Give that as positive= (--positive), or name both with labels= (--labels)"
         )
+
+    def declared_grades(self, metric: str) -> int:
+        if self.labels is None:
+            raise InputError(
+                f"{metric} depends on the order of the classes, so declare it with labels= "
+                "(on the command line, --labels)"
+            )
+        return len(self.labels)
 
     def has_positive(self, occurring: Collection[Label]) -> bool:
         labels = occurring if self.labels is None else self.labels

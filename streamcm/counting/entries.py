@@ -65,14 +65,14 @@ class Entries:
 
     def at(self, *codes: Array) -> Entries:
         """The same quantities under other codes."""
-        return replace(self, codes=np.array(codes, np.int32))
+        return Entries(np.array(codes, np.int32), self.counts, self.sums)
 
     def mapped(self, *tables: Array) -> Entries:
         """The codes of the first axes looked up in a table each."""
         codes = self.codes.copy()
         for axis, table in enumerate(tables):
             codes[axis] = table.take(codes[axis])
-        return replace(self, codes=codes)
+        return Entries(codes, self.counts, self.sums)
 
     def scaled(self, factor: Array | float) -> Entries:
         """Every event's weight times `factor`."""

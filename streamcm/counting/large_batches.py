@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from streamcm.counting.settings import Settings
 from streamcm.counting.table import Table
 from streamcm.errors import RowError
 from streamcm.inputs.columns import Column
@@ -15,11 +14,11 @@ CHUNK_ROWS = 1 << 17
 LARGE_BATCH = 4 * CHUNK_ROWS
 
 
-def counted_apart(settings: Settings, columns: Mapping[str, Column], rows: int) -> Table:
+def counted_apart(like: Table, columns: Mapping[str, Column], rows: int) -> Table:
     """The batch in counts of its own, so that a fault in its last row leaves nothing applied."""
 
     def count(share: slice) -> Table:
-        counts = Table(settings)
+        counts = like.like()
         for start in range(share.start, share.stop, CHUNK_ROWS):
             chunk = slice(start, min(start + CHUNK_ROWS, share.stop))
             try:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamcm.arrays import Array
 from streamcm.counting.codes.encoder import Encoder
 from streamcm.counting.codes.vocabulary import IGNORED, MISSING, UNDECLARED, Vocabulary
-from streamcm.errors import InputError, RowError, shown
+from streamcm.errors import InputError, RowError
 from streamcm.inputs.columns import Column
 from streamcm.inputs.labels import spelled_if_text
+
+if TYPE_CHECKING:
+    from streamcm.counting.sets.label_sets import SetCells
 
 PANE, SLICE, ROW, COLUMN = range(4)
 SKIPPED, NO_TIME, NO_TRUTH = -5, -6, -7
@@ -27,36 +30,47 @@ REASONS = {
     MISSING: "missing_prediction",
     NO_TRUTH: "missing_label",
 }
-
-
-@lru_cache(maxsize=256)
-def place_of(column: str) -> str:
-    return f"column {shown(column)}"
+# In a tally: predictions whose labels are still coming. The counted ones are then no fair sample.
+AWAITING_LABEL = "awaiting_label"
 
 
 def reason_for(codes: Collection[int]) -> str:
     return next(reason for code, reason in REASONS.items() if code in codes)
 
 
+def tally_of(counted: int, reasons: Mapping[str, int]) -> dict[str, int]:
+    left_out = {reason: reasons[reason] for reason in sorted(reasons) if reasons[reason]}
+    return {"received": counted + sum(left_out.values()), "counted": counted, **left_out}
+
+
 class Rows:
-    """Each row's code on the four axes, and the quantities that it adds."""
+    """Each row's code on the four axes, its weight, and any numbers, such as its score."""
+
+    weights: Array | None = None
+    repeats: Array | None = None  # if a row stands for several events
+    numbers: Array
+    sets: SetCells | None = None
 
     def __init__(
         self, columns: Mapping[str, Column], size: int, untyped: Collection[str], skip_bad: bool
     ) -> None:
         self.columns, self.untyped, self._skip_bad = columns, untyped, skip_bad
-        self.codes = np.empty((4, size), np.int32)
-        self.sums: dict[str, Array] = {}
+        self.codes = np.zeros((4, size), np.int32)
         self.all_count = True
         self._bad: list[Array] = []
 
-    def refuse(self, bad: Array, column: str, cause: Callable[[int], str]) -> None:
+    def refuse(self, bad: Array, place: str, cause: Callable[[int], str]) -> None:
         """Stop at the first bad row, or mark them all to be skipped."""
         if not self._skip_bad:
             row = int(bad.argmax())
-            raise RowError(cause(row), row, place_of(column))
+            raise RowError(cause(row), row, place)
         self._bad.append(bad)
         self.all_count = False
+
+    def counted(self) -> Array:
+        """Marks the rows that count. Call `left_out` first."""
+        is_counted: Array = self.codes.min(axis=0) >= 0
+        return is_counted
 
     def left_out(self) -> Counter[str]:
         """Call last: this gives each skipped row its code."""
@@ -64,10 +78,11 @@ class Rows:
         if not self.all_count:
             for bad in self._bad:
                 self.codes[SLICE, bad] = SKIPPED
-            rest = self.codes[:, self.codes.min(axis=0) < 0]
+            rest = np.flatnonzero(~self.counted())
             for code, reason in REASONS.items():
-                has_it = (rest == code).any(axis=0)
-                reasons[reason], rest = int(has_it.sum()), rest[:, ~has_it]
+                has_it = (self.codes[:, rest] == code).any(axis=0)
+                events = has_it if self.repeats is None else self.repeats[rest[has_it]]
+                reasons[reason], rest = int(events.sum()), rest[~has_it]
         return reasons
 
 
@@ -81,39 +96,47 @@ class ValueColumn:
     def __init__(
         self,
         name: str,
+        place: str,
         vocabulary: Vocabulary,
         read: Callable[[Any], Any],
         code: Callable[[Any], int],
         skip_bad: bool,
         check: Callable[[Any], None] | None = None,
+        code_integers: Callable[[list[int]], Sequence[int] | None] | None = None,
     ) -> None:
-        def encoder(read: Callable[[Any], Any]) -> Encoder:
-            def resolve(value: Any) -> int:
-                try:
-                    value = read(value)
-                    if check is not None:
-                        check(value)
-                except InputError:
-                    if skip_bad:
-                        return SKIPPED
-                    raise
-                return code(value)
+        def resolve(read: Callable[[Any], Any], value: object) -> int:
+            try:
+                value = read(value)
+                if check is not None:
+                    check(value)
+            except InputError:
+                if skip_bad:
+                    return SKIPPED
+                raise
+            return code(value)
 
-            return Encoder(resolve)
+        self.name, self.place, self.vocabulary = name, place, vocabulary
+        self._resolve, self._read = resolve, read
+        self._typed = Encoder(partial(resolve, read), code_integers)
 
-        self.name, self.vocabulary = name, vocabulary
-        self._typed, self._untyped = encoder(read), encoder(partial(spelled_if_text, read))
+    @cached_property
+    def _untyped(self) -> Encoder:
+        return Encoder(partial(self._resolve, partial(spelled_if_text, self._read)))
 
-    def one(self, value: Any) -> int:
-        return self._typed.one(value, place_of(self.name))
+    def one(self, value: object) -> int:
+        return self._typed.one(value, self.place)
+
+    def known(self, value: object) -> int:
+        """The code of a typed value that has come before, or MISSING."""
+        return self._typed.get(value, MISSING)
 
     def encode(self, rows: Rows, out: Array) -> None:
         encoder = self._untyped if self.name in rows.untyped else self._typed
         if encoder.encode(rows.columns[self.name], out) < 0:
             rows.all_count = False
-            if error := encoder.refusal(out, place_of(self.name)):
+            if error := encoder.refusal(out, self.place):
                 raise error
 
     def forget(self) -> None:
         self._typed.forget()
-        self._untyped.forget()
+        vars(self).pop("_untyped", None)

@@ -1,20 +1,22 @@
-"""A monitor's settings, checked once."""
+"""A table's settings, checked once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from streamcm.accumulators.base import check_same_settings
 from streamcm.counting.class_rules import ClassRules
-from streamcm.errors import InputError, shown
+from streamcm.counting.retention.windows import Decay, Last, check_retention, check_window_merges
+from streamcm.errors import InputError, place_of, shown
 from streamcm.inputs.spellings import Named, as_spelling, comparable
 from streamcm.inputs.times.durations import describe, microseconds
-from streamcm.inputs.times.reader import TimeReader
-from streamcm.inputs.times.windows import Tumbling, Window
+
+if TYPE_CHECKING:
+    from streamcm.inputs.times.reader import TimeReader
+    from streamcm.inputs.times.windows import Window
 
 MAX_SLICES = 50_000
 # These say how strict one run is, not what its counts mean, so they need not match in a merge.
@@ -24,91 +26,40 @@ _PER_RUN = ("max_slices", "bad_rows")
 @dataclass(frozen=True)
 class Settings:
     true: str
-    pred: str | None
-    score: str | None
-    threshold: float | None
-    scale: str
-    curves: bool
-    multilabel: bool | str
-    indicators: bool | None
-    weight: str | None
-    time: str | None
-    window: Window | None
-    by: tuple[str, ...]
     rules: ClassRules
-    input_tz: str | None
-    time_format: str | None
-    keep: str | None
-    max_slices: int
-    bad_rows: str
-    unanswered: str
+    pred: str | None = None
+    score: str | None = None
+    probabilities: str | tuple[str, ...] | None = None
+    threshold: float | None = None
+    scale: str = "probability"
+    curves: bool = True
+    multilabel: bool | str = False
+    indicators: bool | None = None
+    weight: str | None = None
+    time: str | None = None
+    window: Window | None = None
+    by: tuple[str, ...] = ()
+    input_tz: str | None = None
+    time_format: str | None = None
+    keep: str | None = None
+    max_slices: int = MAX_SLICES
+    bad_rows: str = "raise"
+    unanswered: str = "wrong"
+    # An accumulator's: its columns are arguments, and it has no panes or slices.
+    is_alone: bool = False
+    retention: Last | Decay | None = None
+    thresholds: tuple[float, ...] = ()
     is_joined: bool = field(default=False, compare=False)  # so a truth may come after its event
     # Saved by 0.1.0, which had no `unanswered` to choose, and whose stores kept text as it came.
     is_inherited: bool = field(default=False, compare=False)
 
     @staticmethod
-    def checked(**keywords: Any) -> Settings:
-        return MonitorKeywords(**keywords).settings
-
-    def as_keywords(self) -> dict[str, Any]:
-        """What `checked` needs to give these settings again."""
-        keywords = {f.name: getattr(self, f.name) for f in fields(self) if f.compare}
-        del keywords["rules"]
-        classes = self.rules.as_settings()
-        return keywords | {name: classes[name] for name in ("positive", "labels", "ignore")}
-
-    def changed(self, **keywords: Any) -> Settings:
-        checked = self.checked(**self.as_keywords() | keywords)
-        return replace(checked, is_joined=self.is_joined, is_inherited=self.is_inherited)
-
-    def with_positive(self, positive: Any) -> Settings:
-        """No count of predicted classes depends on which is positive, so a reader may choose."""
-        if positive is None or comparable(positive) == comparable(self.rules.positive):
-            return self
-        if self.score is not None:
-            raise InputError("scores keep the positive class that they were counted with")
-        if self.rules.labels is not None:
-            place = Named(self.rules.labels).place(as_spelling(positive))
-            positive = positive if place is None else self.rules.labels[place]
-        return self.changed(positive=positive)
-
-    def check_mergeable(self, other: Settings) -> None:
-        if self != other:
-            check_same_settings(self._meaning(), other._meaning())
-
-    def _meaning(self) -> dict[str, Any]:
-        keywords = self.as_keywords()
-        for name in _PER_RUN:
-            del keywords[name]
-        keywords["input_tz"] = self.time_reader.zone
-        return {name: comparable(value) for name, value in keywords.items()}
-
-    @cached_property
-    def columns(self) -> tuple[str, ...]:
-        """Every column that is read."""
-        time = self.time if self.window else None
-        names = self.true, self.pred, self.score, self.weight, time, *self.by
-        return tuple(dict.fromkeys(name for name in names if name is not None))
-
-    @property
-    def number_columns(self) -> list[str]:
-        return [name for name in (self.score, self.weight) if name is not None]
-
-    @cached_property
-    def time_reader(self) -> TimeReader:
-        in_other_zone = self.window is not None and self.window.tz != "UTC"
-        return TimeReader(self.input_tz, self.time_format, require_zone=in_other_zone)
-
-
-class MonitorKeywords:
-    """The constructor that `Monitor` inherits. Files and stores take the same keywords."""
-
-    def __init__(
-        self,
+    def checked(
         *,
         true: str,
         pred: str | None = None,
         score: str | None = None,
+        probabilities: str | Iterable[str] | None = None,
         threshold: float | None = None,
         scale: str = "probability",
         curves: bool = True,
@@ -127,16 +78,22 @@ class MonitorKeywords:
         max_slices: int = MAX_SLICES,
         bad_rows: str = "raise",
         unanswered: str = "wrong",
-    ) -> None:
+    ) -> Settings:
+        from streamcm.inputs.times.reader import TimeReader
+
         window = as_window(window)
         slices = column_names(by, "by")
         column_names([true], "true")
         for role, name in {"pred": pred, "score": score, "weight": weight, "time": time}.items():
             column_names([] if name is None else [name], role)
-        if (pred is None) == (score is None):
+        if [pred, score, probabilities].count(None) != 2:
             raise InputError(
-                "name the predictions with pred= or their scores with score=: just one"
+                "name the predictions with pred=, or their scores with score= or "
+                "probabilities=: just one"
             )
+        rules = ClassRules.checked(positive, labels, ignore)
+        if probabilities is not None:
+            probabilities = _probability_columns(probabilities, rules, multilabel)
         if score is None and (threshold is not None or scale != "probability" or not curves):
             raise InputError("threshold=, scale= and curves= belong to a score= column")
         if not curves and threshold is None:
@@ -160,10 +117,11 @@ class MonitorKeywords:
         kept = None if keep is None else microseconds(keep, "keep")
         if window is not None and kept and kept < 0.9 * window.nominal_pane * window.span:
             raise InputError(f"keep={shown(keep)} is shorter than one window of {window.length}")
-        settings = Settings(
+        return Settings(
             true=true,
             pred=pred,
             score=score,
+            probabilities=probabilities,
             threshold=None if score is None else _threshold(threshold, scale),
             scale=scale,
             curves=bool(curves),
@@ -173,7 +131,7 @@ class MonitorKeywords:
             time=time,
             window=window,
             by=slices,
-            rules=ClassRules.checked(positive, labels, ignore),
+            rules=rules,
             input_tz=TimeReader(input_tz, time_format).input_tz,
             time_format=time_format,
             keep=None if kept is None else describe(kept),
@@ -181,13 +139,114 @@ class MonitorKeywords:
             bad_rows=bad_rows,
             unanswered=unanswered,
         )
-        self._begin(settings)
 
-    def _begin(self, settings: Settings) -> None:
-        self.settings = settings
+    @staticmethod
+    def alone(rules: ClassRules, window: object = None, **kind: Any) -> Settings:
+        """An accumulator's. `kind` names its second argument, as in pred="y_pred"."""
+        unanswered = "wrong" if rules.missing == "wrong" else "skip"
+        if kind.keys() != {"pred"}:
+            rules.check_no_misses()
+        retention = check_retention(window)
+        return Settings(
+            "y_true", rules, unanswered=unanswered, is_alone=True, retention=retention, **kind
+        )
+
+    def as_keywords(self) -> dict[str, Any]:
+        """What `checked` needs to give these settings again."""
+        keywords = {f.name: getattr(self, f.name) for f in fields(self) if f.compare}
+        for name in ("rules", "is_alone", "retention", "thresholds"):
+            del keywords[name]
+        classes = self.rules.as_settings()
+        return keywords | {name: classes[name] for name in ("positive", "labels", "ignore")}
+
+    def changed(self, **keywords: Any) -> Settings:
+        checked = self.checked(**self.as_keywords() | keywords)
+        return replace(checked, is_joined=self.is_joined, is_inherited=self.is_inherited)
+
+    def with_positive(self, positive: Any) -> Settings:
+        """No count of predicted classes depends on which is positive, so a reader may choose."""
+        if positive is None or comparable(positive) == comparable(self.rules.positive):
+            return self
+        if self.score is not None:
+            raise InputError("scores keep the positive class that they were counted with")
+        if self.rules.labels is not None:
+            place = Named(self.rules.labels).place(as_spelling(positive))
+            positive = positive if place is None else self.rules.labels[place]
+        return self.changed(positive=positive)
+
+    def merged(self, other: Settings, *left_out: Mapping[str, int]) -> Settings:
+        """Those of a sum, given what each side has left out. Raises if they are unlike."""
+        sides = [self, other]
+        if self.retention or other.retention:
+            for side in sides:
+                check_window_merges(side.retention)
+        if self.unanswered != other.unanswered:
+            # Counts from 0.1.0 that skipped no unanswered event join those that count them.
+            old = int(other.unanswered == "skip")
+            skipped = any(map(left_out[old].get, ("missing_prediction", "undeclared_label")))
+            if sides[old].is_inherited and not skipped:
+                sides = [replace(s, unanswered="wrong", is_inherited=False) for s in sides]
+        if sides[0] != sides[1] and (ours := sides[0].meaning()) != (theirs := sides[1].meaning()):
+            differences = [
+                f"{name}={shown(ours[name], 200)} with {name}={shown(theirs[name], 200)}"
+                for name in ours
+                if ours[name] != theirs[name]
+            ]
+            raise InputError(f"cannot merge unlike settings: {'; '.join(differences)}")
+        return sides[0]
+
+    def meaning(self) -> dict[str, Any]:
+        """What must be alike for counts to add."""
+        if self.is_alone:
+            bins = {"scale": self.scale, "thresholds": list(self.thresholds)}
+            others = {"window": self.retention, **bins, "threshold": self.threshold}
+            return self.rules.as_settings() | others
+        keywords = self.as_keywords()
+        for name in _PER_RUN:
+            del keywords[name]
+        keywords["input_tz"] = self.time_reader.zone
+        return {name: comparable(value) for name, value in keywords.items()}
+
+    @property
+    def predictions(self) -> tuple[str, ...]:
+        """The column of predicted classes or of scores, or those of probabilities."""
+        names = self.probabilities or (self.score or "" if self.pred is None else self.pred,)
+        return (names,) if isinstance(names, str) else names
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that is read."""
+        time = self.time if self.window else None
+        names = self.true, *self.predictions, self.weight, time, *self.by
+        return tuple(dict.fromkeys(name for name in names if name is not None))
+
+    @property
+    def number_columns(self) -> list[str]:
+        each = self.probabilities if isinstance(self.probabilities, tuple) else ()
+        return [name for name in (self.score, *each, self.weight) if name is not None]
+
+    @property
+    def list_columns(self) -> list[str]:
+        """Those that hold a list for each event, or its text."""
+        if isinstance(self.probabilities, str):
+            return [self.probabilities]
+        return [self.true, *self.predictions] if self.multilabel else []
+
+    def place(self, column: str) -> str:
+        """Where a bad value is, for a message."""
+        return column if self.is_alone else place_of(column)
+
+    @cached_property
+    def time_reader(self) -> TimeReader:
+        from streamcm.inputs.times.reader import TimeReader
+
+        in_other_zone = self.window is not None and self.window.tz != "UTC"
+        return TimeReader(self.input_tz, self.time_format, require_zone=in_other_zone)
 
 
 def as_window(window: Any, tz: str = "UTC") -> Window | None:
+    from streamcm.inputs.times.windows import Tumbling, Window
+
     if window is None or isinstance(window, Window):
         return window
     if isinstance(window, str | timedelta):
@@ -212,3 +271,22 @@ def _threshold(threshold: Any, scale: str) -> float | None:
     from streamcm.counting.axes.bins import bins_for
 
     return next(iter(bins_for(scale, None if threshold is None else [threshold]).thresholds), None)
+
+
+def _probability_columns(
+    names: Any, rules: ClassRules, multilabel: object
+) -> str | tuple[str, ...]:
+    """One column of lists, or a column for each class in the order of the labels."""
+    from streamcm.inputs.probabilities import columns_for
+
+    if rules.labels is None or multilabel:
+        raise InputError(
+            "probabilities= needs labels= (--labels), the class of each probability, and one "
+            "true class an event"
+        )
+    columns = column_names(names, "probabilities")
+    return (
+        columns[0]
+        if len(columns) == 1
+        else tuple(columns_for(list(columns), rules.labels, "probabilities="))
+    )

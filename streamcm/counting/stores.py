@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcm.arrays import Array, run_starts
+from streamcm.arrays import Array, run_heads, run_starts
 from streamcm.counting.entries import implied_sum
 
 
@@ -58,13 +58,9 @@ class DenseStore:
                 values[emptied] = 0
 
     def lengthen(self, size: int) -> None:
-        def longer(values: Array) -> Array:
-            result = np.zeros(size, values.dtype)
-            result[: len(values)] = values
-            return result
-
-        self.counts = longer(self.counts)
-        self.sums = {name: longer(values) for name, values in self.sums.items()}
+        more = 0, size - self.size
+        self.counts = np.pad(self.counts, more)
+        self.sums = {name: np.pad(values, more) for name, values in self.sums.items()}
 
     def get(self, key: int, name: str | None = None) -> int | float:
         value: int | float = self.sums.get(name or "", self.counts).item(key)
@@ -117,17 +113,8 @@ class SparseStore:
         is_due = self._parts_searched > 32 + self.size // 256  # that took as long as a merge
         if self._waiting and is_due:
             self._merge()
-        keys, counts, sums = self._sorted
-        place = int(keys.searchsorted(key))
-        count, total = 0, 0.0
-        if place < len(keys) and keys.item(place) == key:
-            count = counts.item(place)
-            if name in self.sums:
-                here = slice(place, place + 1)
-                total = (
-                    sums[name][here] if name in sums else implied_sum(name, counts[here])
-                ).item()
-        for part in self._waiting:
+        place, count, total = int(self._sorted.keys.searchsorted(key)), 0, 0.0
+        for part in self._sorted.take(slice(place, place + 1)), *self._waiting:
             found = part.take(part.keys == key)
             count += sum(found.counts.tolist())
             total += sum(found.sum(name).tolist()) if name in self.sums else 0.0
@@ -180,11 +167,16 @@ def _summed(parts: list[Keyed], names: set[str]) -> Keyed:
         return Keyed(keys[starts], np.diff(starts, append=len(keys)), {})
     order = slice(None) if (keys[1:] >= keys[:-1]).all() else keys.argsort()
     keys = keys[order]
-    starts = run_starts(keys)
+    heads, places = run_heads(keys), np.empty(len(keys), np.intp)
+    places[order] = heads.cumsum() - 1
+    keys = keys[heads]
 
     def total(columns: list[Array]) -> Array:
-        values = np.concatenate(columns)[order]
-        return values if len(starts) == len(keys) else np.add.reduceat(values, starts)
+        totals = np.zeros(len(keys), columns[0].dtype)
+        np.add.at(totals, places, np.concatenate(columns))
+        return totals
 
-    sums = {name: total([part.sum(name) for part in parts]) for name in names}
-    return Keyed(keys[starts], total([part.counts for part in parts]), sums)
+    sums = {
+        name: total([part.sum(name).astype(float, copy=False) for part in parts]) for name in names
+    }
+    return Keyed(keys, total([part.counts for part in parts]), sums)

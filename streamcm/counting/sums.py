@@ -33,20 +33,21 @@ class Addends(NamedTuple):
 
     def can_wait(self, outline: Table) -> bool:
         try:  # the limit on possible cells is the one refusal that depends on panes
-            Cells(self.panes, len(outline.slices), *outline.outcomes.sizes)
+            Cells(self.panes, len(outline.slices), *outline.kind.sizes)
         except InputError:
             return False
         return self.room > 0
 
 
-def total_of(parts: Sequence[Export]) -> Table:
-    counts = Table(parts[0].settings)
-    for part in parts:
-        counts.absorb(part)
-    counts.is_share = False
-    return counts
+def total_of(like: Table, parts: Sequence[Export]) -> Table:
+    total = like.filled_from(parts[0])
+    for part in parts[1:]:
+        total.absorb(part)
+    return total
 
 
-def outline_of(*parts: Export) -> Table:
+def outline_of(like: Table, *parts: Export) -> Table:
     """The total, but for its panes and cells."""
-    return total_of([replace(part, starts=part.starts[:0], cells=_NO_CELLS) for part in parts])
+    return total_of(
+        like, [replace(part, starts=part.starts[:0], cells=_NO_CELLS) for part in parts]
+    )

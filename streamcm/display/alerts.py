@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from streamcm.display.columns import spelled
+from streamcm.display.tables import spelled
 from streamcm.display.text import counted, visible
 
 if TYPE_CHECKING:
@@ -44,26 +44,27 @@ def unjudged_text(incidents: pa.Table) -> str | None:
 
 def alert_records(incidents: pa.Table) -> list[dict[str, Any]]:
     """Plain JSON data: times in ISO 8601, and the slice columns together under "slice"."""
-    names = incidents.column_names
-    slices = range(names.index("resolved_at") + 1, names.index("metric"))
+    slices = slice_columns(incidents)
     columns = [map(json.loads, spelled(column, _json)) for column in incidents.columns]
     records = []
     for row in zip(*columns, strict=True):
-        record = {names[place]: value for place, value in enumerate(row) if place not in slices}
-        records.append(record | {"slice": {names[place]: row[place] for place in slices}})
+        record = dict(zip(incidents.column_names, row, strict=True))
+        record["slice"] = {name: record.pop(name) for name in slices}
+        records.append(record)
     return records
 
 
-def alert_lines(incidents: pa.Table) -> list[str]:
-    return list(map(json.dumps, alert_records(incidents)))
+def slice_columns(incidents: pa.Table) -> list[str]:
+    names: list[str] = incidents.column_names
+    return names[names.index("resolved_at") + 1 : names.index("metric")]
 
 
 def notice_lines(news: Notices) -> list[str]:
     withdrawn = (
         {"status": "resolved", "incident": name, "withdrawn": True} for name in news.withdrawn
     )
-    return [*alert_lines(news.table), *map(json.dumps, withdrawn)]
+    return list(map(json.dumps, [*alert_records(news.table), *withdrawn]))
 
 
-def _json(value: Any) -> str:
+def _json(value: object) -> str:
     return json.dumps(value, default=str)

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamcm.display.figures import LITERAL, plotting, sized_figure
-from streamcm.display.summary import LONGEST_NAME
-from streamcm.display.text import clipped, metric_text, value_text
+from streamcm.display.text import label_text, metric_text
 from streamcm.errors import InputError, shown
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from streamcm.accumulators.score_reads import ScoreReads
 
-_GUIDE = {"color": "0.6", "linestyle": ":", "linewidth": 1, "zorder": 1}
+_GUIDE: dict[str, Any] = {"color": "0.6", "linestyle": ":", "linewidth": 1, "zorder": 1}
 _UNIT = (-0.02, 1.02)
 
 
@@ -32,10 +33,9 @@ def plot_curve(
     draw, title, metric, x_name, y_name = _KINDS[kind]
     if ax is None:
         ax = sized_figure(figure, 5.2, 4.8).subplots()
-    name = "" if label is None else f"{clipped(value_text(label), LONGEST_NAME)}: "
+    name = "" if label is None else f"{label_text(label)}: "
     draw(scores, ax, {**style, "label": f" {name}{metric} {metric_text(scores.metric(metric))}"})
-    positive = clipped(value_text(scores.positive), LONGEST_NAME)
-    ax.set_title(f"{title} (positive: {positive})", **LITERAL)
+    ax.set_title(f"{title} (positive: {label_text(scores.positive)})", **LITERAL)
     ax.set(xlabel=x_name, ylabel=y_name, ylim=_UNIT)
     if kind != "ks":
         ax.set(xlim=_UNIT, aspect="equal")
@@ -45,26 +45,26 @@ def plot_curve(
     return ax
 
 
-def _roc(scores: ScoreReads, ax: Any, style: dict[str, Any]) -> None:
+def _roc(scores: ScoreReads, ax: Axes, style: dict[str, Any]) -> None:
     curve = scores.roc_curve()
     ax.plot(curve.fpr, curve.tpr, **style)
     ax.plot([0, 1], [0, 1], **_GUIDE)
 
 
-def _precision_recall(scores: ScoreReads, ax: Any, style: dict[str, Any]) -> None:
+def _precision_recall(scores: ScoreReads, ax: Axes, style: dict[str, Any]) -> None:
     curve = scores.precision_recall_curve()
     # Steps, since average precision is the area under them and not under straight lines.
     ax.plot(curve.recall, curve.precision, **{"drawstyle": "steps-post", **style})
     ax.axhline(curve.precision[0], **_GUIDE)
 
 
-def _calibration(scores: ScoreReads, ax: Any, style: dict[str, Any]) -> None:
+def _calibration(scores: ScoreReads, ax: Axes, style: dict[str, Any]) -> None:
     curve = scores.calibration_curve(style.pop("bands", 10))
     ax.plot(curve.predicted, curve.observed, **{"marker": "o", **style})
     ax.plot([0, 1], [0, 1], **_GUIDE)
 
 
-def _ks(scores: ScoreReads, ax: Any, style: dict[str, Any]) -> None:
+def _ks(scores: ScoreReads, ax: Axes, style: dict[str, Any]) -> None:
     curve = scores.roc_curve()
     fpr, tpr, thresholds = (part[abs(curve.thresholds) < 1e300] for part in curve)
     style = plotting("cbook").normalize_kwargs(style, plotting("lines").Line2D)

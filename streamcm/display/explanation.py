@@ -12,9 +12,8 @@ from streamcm.display.text import (
     NO_ANSWER,
     UNDEFINED,
     aligned,
-    clipped,
+    label_text,
     metric_text,
-    value_text,
     visible,
 )
 
@@ -49,7 +48,7 @@ def explanation_text(explanation: Explanation, top: int = 5) -> str:
     return "\n".join(lines)
 
 
-def explanation_json(explanation: Explanation, top: int | None = None) -> str:
+def explanation_json(explanation: Explanation, top: int | None) -> str:
     document: dict[str, Any] = {"metric": explanation.metric, "summary": explanation.summary}
     document |= {name: _defined(getattr(explanation, name)) for name in _TOTALS}
     if explanation.incomplete:
@@ -67,7 +66,7 @@ def _table_text(table: pa.Table) -> str:
     for place, (name, values) in enumerate(table.to_pydict().items()):
         if place < keys:
             blank = NO_ANSWER if name == "predicted" else None
-            cells = [clipped(value_text(blank if v is None else v), 40) for v in (name, *values)]
+            cells = [label_text(blank if v is None else v) for v in (name, *values)]
         else:
             spell = (
                 _signed if name in _EFFECTS else "{:,}".format if name[0] == "n" else metric_text
@@ -81,5 +80,5 @@ def _signed(value: float) -> str:
     return UNDEFINED if math.isnan(value) else f"{value:+z.4f}"
 
 
-def _defined(value: Any) -> Any:
+def _defined(value: object) -> object:
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -13,7 +13,7 @@ from streamcm.runtime.atomic import replacing
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 # For users' text, which matplotlib would otherwise read as mathematics or TeX.
-LITERAL = {"parse_math": False, "usetex": False}
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def plotting(part: str) -> Any:

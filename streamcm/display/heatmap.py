@@ -1,20 +1,30 @@
-"""A confusion matrix as a picture."""
+"""A confusion matrix as a heatmap: a picture, or shaded characters that need no colour."""
 
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamcm.arrays import Array, ratio
-from streamcm.display import summary
 from streamcm.display.figures import LITERAL, plotting, sized_figure
-from streamcm.display.text import UNDEFINED, amount_text, class_names, counted, metric_text
+from streamcm.display.report import left_out
+from streamcm.display.text import (
+    UNDEFINED,
+    aligned,
+    amount_text,
+    class_names,
+    counted,
+    metric_text,
+    short_names,
+)
 from streamcm.errors import InputError, shown
+from streamcm.query.whole import Matrix, Normalize, Whole
 
 if TYPE_CHECKING:
-    from streamcm.accumulators.matrix_reads import MatrixReads, Normalize
+    from streamcm.accumulators.matrix_reads import MatrixReads
 
 _MOST_ANNOTATED, _MOST_NAMED = 30, 60
 _MOST_BLOCKS = 200
@@ -26,6 +36,9 @@ _SCALES = {
     "pred": "Share of the predicted class",
     "all": "Share of all events",
 }
+
+BLOCKS, ASCII_BLOCKS = " ░▒▓█", " .:+#"
+_SHADE_STEPS = (0, 0.05, 0.25, 0.6)
 
 
 def heatmap(
@@ -42,16 +55,17 @@ def heatmap(
     if normalize is not None and normalize not in list(_SCALES):
         raise InputError(f"normalize must be 'true', 'pred' or 'all', not {shown(normalize)}")
     colours = plotting("cm").ScalarMappable(cmap="Blues" if cmap is None else cmap).get_cmap()
-    labels = snapshot._cells()[0]
+    matrix = Whole.of(snapshot).matrix
+    labels = matrix.columns
     if ax is None:
         ax = _new_axes(figure, labels)
 
     image, scale = None, _SCALES.get(normalize or "", "Weight" if snapshot.weighted else "Events")
     if len(labels) > _MOST_NAMED:
-        image = _draw_errors(ax, snapshot, normalize, colours)
+        image = _draw_errors(ax, matrix, normalize, colours)
         scale += "\n(largest error in a square)"
     elif labels:
-        image = _draw_cells(ax, snapshot._grid(normalize)[1], colours, shares=bool(normalize))
+        image = _draw_cells(ax, matrix.grid(normalize), colours, shares=bool(normalize))
     _name_classes(ax, labels)
     ax.grid(False)
     ax.set(xlabel="Predicted class", ylabel="True class")
@@ -72,7 +86,7 @@ def _title(snapshot: MatrixReads) -> str:
     title = f"{counted(snapshot.n, 'event')}, accuracy {metric_text(snapshot.accuracy())}"
     if len(snapshot.labels) > _MOST_NAMED:
         title = f"Errors among {len(snapshot.labels):,} classes\n{title}"
-    return f"{title}\n{summary.left_out(snapshot)}".strip()
+    return f"{title}\n{left_out(snapshot)}".strip()
 
 
 def _side_in_points(ax: Any) -> float:
@@ -112,9 +126,9 @@ def _cell_text(value: float, *, shares: bool, roomy: bool) -> str:
     return "<.01" if value < 0.005 else ">.99" if value >= 0.995 else f"{value:.2f}"
 
 
-def _draw_errors(ax: Any, snapshot: MatrixReads, normalize: Normalize, colours: Any) -> Any:
+def _draw_errors(ax: Any, matrix: Matrix, normalize: Normalize, colours: Any) -> Any:
     """The cells off the diagonal, pooled into squares that are large enough to see."""
-    labels, cells = snapshot._cells()
+    labels, cells = matrix.columns, matrix.cells
     codes, values = cells.codes, cells.amounts
     if normalize is not None:
         group = {"true": codes[0], "pred": codes[1], "all": np.zeros_like(codes[0])}[normalize]
@@ -182,3 +196,18 @@ def _tick_plainly(bar: Any, *, whole: bool) -> None:
         bar.locator = ticker.MaxNLocator(8, integer=whole, steps=(1, 2, 5, 10))
     bar.formatter = ticker.FuncFormatter(lambda value, _: amount_text(float(value)))
     bar.outline.set_visible(False)
+
+
+def shaded(matrix: MatrixReads, blocks: str = BLOCKS) -> str:
+    """Each cell's amount beside a shade for its share of the true class, and a key."""
+    frozen = matrix.snapshot()
+    names = short_names(frozen.labels, 20)
+    amounts, shares = frozen.to_numpy().T.tolist(), frozen.to_numpy("true", 0.0).T.tolist()
+    columns = [["true \\ predicted", *names]]
+    for name, column, parts in zip(names, amounts, shares, strict=True):
+        shades = (blocks[bisect_left(_SHADE_STEPS, part)] * 2 for part in parts)
+        cells = (f"{amount_text(a)} {shade}" for a, shade in zip(column, shades, strict=True))
+        columns.append([name, *cells])
+    tops = (*_SHADE_STEPS[1:], 1)
+    key = "  ".join(f"{b * 2} to {top:.0%}" for b, top in zip(blocks[1:], tops, strict=True))
+    return f"{aligned(columns)}\n\nShare of the true class:  {key}"

@@ -5,8 +5,9 @@ from __future__ import annotations
 from html import escape
 from typing import TYPE_CHECKING
 
-from streamcm.display import summary
-from streamcm.display.text import amount_text, class_names
+from streamcm.display import report
+from streamcm.display.text import LONGEST_NAME, amount_text, class_names
+from streamcm.query.whole import Whole
 
 if TYPE_CHECKING:
     from streamcm.accumulators.matrix_reads import MatrixReads
@@ -17,11 +18,11 @@ _CELL = "padding:0.25em 0.6em;text-align:right"
 
 def matrix_html(matrix: MatrixReads) -> str:
     frozen = matrix.snapshot()
-    parts = [f"<p><b>{_text(summary.headline(matrix, frozen))}</b></p>"]
+    parts = [f"<p><b>{_text(report.matrix_headline(matrix, frozen))}</b></p>"]
     if frozen.n:
         parts.append(_grid(frozen) if len(frozen.labels) <= _MOST_IN_GRID else _pairs(frozen))
-        parts.append(f"<p>{_text(summary.metrics_line(frozen))}</p>")
-    if left_out := summary.left_out(frozen):
+        parts.append(f"<p>{_text(report.metrics_line(frozen))}</p>")
+    if left_out := report.left_out(frozen):
         parts.append(f"<p>{_text(left_out)}</p>")
     # These classes keep MathJax from typesetting a label such as $x$.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
@@ -42,8 +43,9 @@ def _table(rows: list[str]) -> str:
 
 
 def _grid(frozen: MatrixReads) -> str:
-    labels, matrix = frozen._grid()
-    names = class_names(labels, summary.LONGEST_NAME)
+    whole = Whole.of(frozen).matrix
+    labels, matrix = whole.columns, whole.grid()
+    names = class_names(labels, LONGEST_NAME)
     top, size = matrix.max() or 1, len(names)
     rows = [
         f'<td colspan="2" rowspan="2"></td><th colspan="{size}" style="text-align:center">'
@@ -63,7 +65,7 @@ def _shade(share: float) -> str:
 
 
 def _pairs(frozen: MatrixReads) -> str:
-    pairs = summary.confused_pairs(frozen, 10)
+    pairs = report.confused_pairs(frozen, 10)
     if not pairs.rows:
         return ""
     rows = ["".join(_cell("th", name) for name in pairs.header)]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.arrays import Array, ratio
-from streamcm.display.columns import spelled
+from streamcm.display.tables import spelled
 from streamcm.display.text import clipped, value_text
 from streamcm.errors import InputError
 from streamcm.inputs.arrow import as_one_array, nulls_of, numbers_of

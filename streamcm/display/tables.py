@@ -1,18 +1,22 @@
-"""A results table as aligned text, JSON, CSV or Parquet. No text ends with a line break."""
+"""A results table as aligned text, JSON, CSV or Parquet. No text ends with a line break.
+
+Nothing here imports pandas.
+"""
 
 from __future__ import annotations
 
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
-from streamcm.display.columns import key_count, spelled
-from streamcm.display.summary import tally_line as tally_line
 from streamcm.display.text import UNDEFINED, aligned, clipped, metric_text, value_text
+from streamcm.inputs.arrow import as_one_array, nulls_of, numbers_of
+from streamcm.inputs.times.zones import iso_time
 
 _LONGEST_CELL = 200  # every other row is padded to the longest
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -34,7 +38,7 @@ def as_text(table: pa.Table) -> str:
     return aligned(columns, names=keys)
 
 
-def as_json(table: pa.Table, tally: Mapping[str, int], **more: Any) -> str:
+def as_json(table: pa.Table, tally: Mapping[str, int], **more: object) -> str:
     """One object, with a row on each line."""
     row = ", ".join(json.dumps(name).replace("%", "%%") + ": %s" for name in table.column_names)
     columns = [spelled(column, _json_value) for column in table.columns]
@@ -60,7 +64,7 @@ def _window_text(time: str | None) -> str:
     return "(expired)" if time is None else time.replace("T", " ")
 
 
-def _key_text(value: Any) -> str:
+def _key_text(value: object) -> str:
     return clipped(value_text(value), _LONGEST_CELL)
 
 
@@ -68,7 +72,7 @@ def _pairs_text(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{label}: {count}" for label, count in counts.items())
 
 
-def _measure_text(value: Any) -> str:
+def _measure_text(value: object) -> str:
     if isinstance(value, Mapping):
         return _key_text(_pairs_text(value)) if value else ""
     if isinstance(value, float):
@@ -78,7 +82,7 @@ def _measure_text(value: Any) -> str:
     return UNDEFINED if value is None else _key_text(value)
 
 
-def _json_value(value: Any) -> str:
+def _json_value(value: object) -> str:
     if isinstance(value, float):
         if math.isfinite(value):
             return repr(float(value))
@@ -91,7 +95,7 @@ def _json_value(value: Any) -> str:
     return json.dumps(value, default=str)
 
 
-def _csv_value(value: Any) -> str:
+def _csv_value(value: object) -> str:
     if isinstance(value, Mapping):
         value = _pairs_text(value)
     if isinstance(value, float):
@@ -101,3 +105,34 @@ def _csv_value(value: Any) -> str:
     runs = _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value)
     text = "'" + value if runs else value
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def spelled(column: pa.ChunkedArray, spell: Callable[[Any], str]) -> list[str]:
+    """Each value as text, spelling repeated ones once. Times reach `spell` in ISO 8601."""
+    array = as_one_array(column)
+    if pa.types.is_floating(array.type):
+        return list(map(spell, array.to_pylist()))
+    if pa.types.is_map(array.type):
+        return [spell(dict(pairs)) for pairs in array.to_pylist()]
+    if not pa.types.is_timestamp(array.type):
+        values = array.to_pylist()
+        texts = {value: spell(value) for value in set(values)}
+        return [texts[value] for value in values]
+    micros, nulls = numbers_of(array, np.int64), nulls_of(array)
+    values = (micros if nulls is None else np.where(nulls, None, micros)).tolist()  # type: ignore[call-overload]
+    zone = array.type.tz
+    texts = {at: spell(None if at is None else iso_time(at, zone)) for at in set(values)}
+    return [texts[value] for value in values]
+
+
+def key_count(table: pa.Table) -> int:
+    """How many columns say what a row is about: its window, slice and class."""
+    names: list[str] = table.column_names
+    return names.index("n") if "n" in names else 0
+
+
+def metric_columns(table: pa.Table) -> list[str]:
+    """The columns that hold metrics, as opposed to keys, sizes, bounds and waiting labels."""
+    others = ("total_weight", "sparse", "unanswered", "unlabelled", "unlabelled_by_class", "final")
+    names = table.column_names[key_count(table) + 1 :]
+    return [name for name in names if name not in others and not name.endswith(("_low", "_high"))]

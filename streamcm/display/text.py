@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import unicodedata
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-NULL, UNDEFINED = "(null)", "undefined"
+NULL, UNDEFINED, NO_ANSWER = "(null)", "undefined", "(no answer)"
+LONGEST_NAME = 40
 _JOINERS = "\u200c\u200d"  # Persian words and many emoji are spelled with them
-NO_ANSWER = "(no answer)"
 
 
 def visible(text: str) -> str:
@@ -19,7 +18,7 @@ def visible(text: str) -> str:
     return "".join(c if c.isprintable() or c in _JOINERS else repr(c)[1:-1] for c in text)
 
 
-def value_text(value: Any) -> str:
+def value_text(value: object) -> str:
     """A label or slice value, quoted where it would be invisible or pass for a null."""
     if value is None:
         return NULL
@@ -27,7 +26,7 @@ def value_text(value: Any) -> str:
     return f'"{text}"' if text in ("", NULL) or text != text.strip() or text[0] == '"' else text
 
 
-def short_names(values: Sequence[Any], most: int) -> list[str]:
+def short_names(values: Sequence[object], most: int) -> list[str]:
     """Names of about `most` characters or fewer. Those that shortening made alike are numbered."""
     names = [clipped(value_text(value), most) for value in values]
     if len(set(names)) == len(names):
@@ -35,7 +34,7 @@ def short_names(values: Sequence[Any], most: int) -> list[str]:
     return [f"{name} #{place}" if "…" in name else name for place, name in enumerate(names, 1)]
 
 
-def class_names(labels: Sequence[Any], most: int) -> list[str]:
+def class_names(labels: Sequence[object], most: int) -> list[str]:
     """As `short_names`, where None is the prediction of an event that has none."""
     names = short_names(labels, most)
     return [NO_ANSWER if c is None else name for c, name in zip(labels, names, strict=True)]
@@ -82,3 +81,20 @@ def aligned(columns: Sequence[Sequence[str]], names: int = 1) -> str:
     """Columns side by side: the first `names` to the left, and the numbers to the right."""
     cells = [padded(column, left=place < names) for place, column in enumerate(columns)]
     return "\n".join("  ".join(row).rstrip() for row in zip(*cells, strict=True))
+
+
+def label_text(label: object) -> str:
+    return clipped(value_text(label), LONGEST_NAME)
+
+
+def tally_line(tally: Mapping[str, int], noun: str = "event") -> str:
+    """One sentence that accounts for every event received."""
+    reasons = [
+        f"{number:,} {visible(reason).replace('_', ' ')}"
+        for reason, number in tally.items()
+        if number and reason not in ("received", "counted")
+    ]
+    received = counted(tally["received"], noun)
+    if not reasons:
+        return f"Counted {received}, with none left out."
+    return f"Counted {tally['counted']:,} of {received}; left out: {', '.join(reasons)}."

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamcm.arrays import Array
 from streamcm.display import series
-from streamcm.display.columns import iso_time, key_count, metric_columns
 from streamcm.display.figures import LITERAL, plotting, sized_figure
+from streamcm.display.tables import key_count, metric_columns
 from streamcm.display.text import amount_text, clipped, counted, metric_text, visible
 from streamcm.errors import InputError, shown
 from streamcm.inputs.arrow import as_one_array, nulls_of, numbers_of
 from streamcm.inputs.labels import listed
 from streamcm.inputs.times.durations import DAY
-from streamcm.inputs.times.zones import EARLIEST, EPOCH, LATEST, zone_rules
+from streamcm.inputs.times.zones import EARLIEST, EPOCH, LATEST, iso_time, zone_rules
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Colours that stay apart under colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#332288")
@@ -33,7 +36,7 @@ def timeline(
     axes: Any = None,
     *,
     figure: Any = None,
-) -> list[Any]:
+) -> list[Axes]:
     """A panel for each metric, on `axes`, or else on an empty `figure` or a new one."""
     metrics, columns = _names(metrics), _names(slice_columns)
     for name in ["n", *metrics, *columns]:
@@ -72,7 +75,7 @@ def _heading(columns: list[str]) -> str:
     return clipped(visible(", ".join(columns)), 40)
 
 
-def _draw_bars(panels: list[Any], table: pa.Table, metrics: list[str], by: list[str]) -> list[str]:
+def _draw_bars(panels: list[Axes], table: pa.Table, metrics: list[str], by: list[str]) -> list[str]:
     if not len(table):
         return ["No events to plot"]
     names, slices = series.slices_of(table, by)
@@ -95,7 +98,9 @@ def _draw_bars(panels: list[Any], table: pa.Table, metrics: list[str], by: list[
     return [f"The worst {len(rows)} of {len(table):,} slices, by {metrics[0]}"]
 
 
-def _draw_lines(panels: list[Any], table: pa.Table, metrics: list[str], by: list[str]) -> list[str]:
+def _draw_lines(
+    panels: list[Axes], table: pa.Table, metrics: list[str], by: list[str]
+) -> list[str]:
     zone = table["window_start"].type.tz or "UTC"
     names, slices = series.slices_of(table, by)
     starts, ends = (
@@ -168,16 +173,16 @@ def _days(micros: Array) -> Array:
     return np.asarray(held / DAY + plotting("dates").date2num(EPOCH))
 
 
-def _line(panel: Any, days: Array, values: Array, colour: str, *, faint: bool = False) -> Any:
+def _line(panel: Axes, days: Array, values: Array, colour: str, *, faint: bool = False) -> Any:
     drawn = np.pad(np.isfinite(values), 1)
     alone = drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]  # a line would not show these
-    style = {"linewidth": 0.6, "markersize": 3, "zorder": 1} if faint else {}
+    style: dict[str, Any] = {"linewidth": 0.6, "markersize": 3, "zorder": 1} if faint else {}
     markers = alone if faint or len(days) > 60 else None
     style = {"linewidth": 1.5 if len(days) < 300 else 0.9, "markersize": 5, **style}
     return panel.plot(days, values, color=colour, marker=".", markevery=markers, **style)[0]
 
 
-def _time_axis(panel: Any, starts: Array, ends: Array, zone: str) -> None:
+def _time_axis(panel: Axes, starts: Array, ends: Array, zone: str) -> None:
     dates, first, last = plotting("dates"), starts.min(), starts.max()
     margin = max((last - first) // 50, (ends - starts).min() // 2)
     low, high = _days(np.array([first - margin, last + margin]))
@@ -187,9 +192,9 @@ def _time_axis(panel: Any, starts: Array, ends: Array, zone: str) -> None:
     panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone_rules(zone)))
 
 
-def _legend(panel: Any, handles: list[Any], entries: list[str], heading: str) -> None:
+def _legend(panel: Axes, handles: list[Any], entries: list[str], heading: str) -> None:
     # The text goes in afterwards, because matplotlib drops entries that start with "_".
-    place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "alignment": "left"}
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "alignment": "left"}
     legend = panel.legend(handles, ["-"] * len(handles), frameon=False, fontsize=9, **place)
     legend.set_title(heading)
     legend.get_title().set(**LITERAL)
@@ -197,7 +202,7 @@ def _legend(panel: Any, handles: list[Any], entries: list[str], heading: str) ->
         text.set(text=entry, **LITERAL)
 
 
-def results_timeline(table: pa.Table, axes: Any = None, figure: Any = None) -> Any:
+def results_timeline(table: pa.Table, axes: Any = None, figure: Any = None) -> list[Axes]:
     """Every metric of a table of results, by all its slices."""
     names, keys = table.column_names, key_count(table)
     slices = [name for name in names[:keys] if name not in ("window_start", "window_end", "label")]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from streamcm.arrays import Array
 
@@ -44,13 +45,13 @@ def values_to_arrow(values: Sequence[Any]) -> pa.Array:
     return pa.array(values)
 
 
-def numbers_of(array: pa.Array, dtype: Any = None) -> Array:
+def numbers_of(array: pa.Array, dtype: DTypeLike | None = None) -> Array:
     """The values of a fixed-width array, without a copy. Null slots hold anything."""
     data, start, stop = array.buffers()[1], array.offset, array.offset + len(array)
     if array.type == pa.bool_():
         return _unpacked(data, start, stop)
-    dtype = dtype or _DTYPES[array.type]
-    return np.frombuffer(data, dtype, stop)[start:] if len(array) else np.empty(0, dtype)
+    kind = dtype or _DTYPES[array.type]
+    return np.frombuffer(data, kind, stop)[start:] if len(array) else np.empty(0, kind)
 
 
 def nulls_of(array: pa.Array) -> Array | None:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from streamcm.arrays import Array
 from streamcm.errors import InputError, shown
 from streamcm.inputs.tensors import is_tensor, to_host
 
@@ -28,7 +29,7 @@ def arrow_modules() -> tuple[Any, Any]:
     return pyarrow, arrow
 
 
-def is_scalar(value: Any) -> bool:
+def is_scalar(value: object) -> bool:
     is_text = isinstance(value, str | bytes)
     return is_text or getattr(value, "ndim", None) == 0 or not isinstance(value, Iterable)
 
@@ -112,7 +113,7 @@ def _arrow(values: Any) -> Column:
     return values
 
 
-def _numpy(values: np.ndarray[Any, Any], name: str) -> Column:
+def _numpy(values: Array, name: str) -> Column:
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:

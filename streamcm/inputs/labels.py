@@ -76,7 +76,7 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, Number) and value != value else value
 
 
-def as_label(value: Any) -> Label | None:
+def as_label(value: object) -> Label | None:
     """The class that a value stands for, or None if it is missing."""
     if type(value) is str:
         return _checked_text(value)
@@ -102,19 +102,19 @@ def as_label(value: Any) -> Label | None:
     return int(number)
 
 
-def can_be_a_key(value: Any) -> bool:
+def can_be_a_key(value: object) -> bool:
     """Whether a dict could find this value again: it cannot change, and equals itself."""
     return value is None or (isinstance(value, _IMMUTABLE) and bool(value == value))
 
 
-def spelling(value: Any) -> Spelling | None:
+def spelling(value: object) -> Spelling | None:
     """One field of an untyped file, or None if it is empty."""
     text = plain(value)
     text = "" if text is None else str(text).strip()
     return Spelling(text) if text else None
 
 
-def spelled_if_text(read: Callable[[Any], Any], value: Any) -> Any:
+def spelled_if_text(read: Callable[[Any], Any], value: object) -> Any:
     """A value from a place where text may stand for a number, or for nothing."""
     return spelling(value) if isinstance(plain(value), str) else read(value)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -13,9 +12,12 @@ from streamcm.inputs.columns import Column, as_column, check_lengths, is_arrow, 
 from streamcm.inputs.labels import Spelling, plain
 
 HEAVIEST = 1e100  # so that no sum of weights, or of their squares, overflows
+# uint64 is left out because its upper half would pass for negative numbers.
+COUNTABLE = frozenset(np.dtype(code) for code in "?bBhHiIlq")
+WEIGHABLE = frozenset(np.dtype(code) for code in "fd")
 
 
-def as_number(value: Any, *, text: bool = False) -> float:
+def as_number(value: object, *, text: bool = False) -> float:
     """A real number, or NaN if it is missing. With `text`, its spelling will do."""
     if type(value) is float:
         return value
@@ -53,7 +55,7 @@ def as_numbers(column: Column, *, text: bool = False) -> tuple[Array, dict[int, 
     return numbers, causes
 
 
-def as_weight(value: Any, *, text: bool = False) -> float:
+def as_weight(value: object, *, text: bool = False) -> float:
     if type(value) is int and value == 1:  # the default, so by far the commonest
         return 1.0
     try:
@@ -74,7 +76,7 @@ def as_weights(column: Column, name: str) -> Array:
     return weights
 
 
-def weights_of(w: Any, columns: dict[str, Column]) -> Array | None:
+def weights_of(w: object, columns: dict[str, Column]) -> Array | None:
     """A weight for each row of the columns, whose lengths must agree, or None if all are 1."""
     if w is None:
         check_lengths(columns)
@@ -94,13 +96,13 @@ def bad_weights(weights: Array) -> Array | None:
     return bad
 
 
-def bad_weight(value: Any) -> str:
+def bad_weight(value: object) -> str:
     if value is None or value != value:
         return "the weight is missing (NaN), and must be finite and not negative"
     return f"a weight must be finite, not negative and at most {HEAVIEST:g}, not {shown(value)}"
 
 
-def _from_arrow(column: Any, text: bool) -> Column:
+def _from_arrow(column: object, text: bool) -> Column:
     import pyarrow as pa
 
     from streamcm.inputs import arrow

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from streamcm.arrays import Array
-from streamcm.counting.codes.encoder import Encoder
 from streamcm.errors import InputError, RowError, shown
 from streamcm.inputs.columns import Column, as_column, is_arrow, is_scalar
 from streamcm.inputs.labels import plain, spelling
@@ -54,11 +54,11 @@ def members(event: Any) -> tuple[Collection[Any] | None, list[Any]]:
     )
 
 
-def is_ordered(event: Any) -> bool:
+def is_ordered(event: object) -> bool:
     return not isinstance(event, Set | Mapping)
 
 
-def as_sets(values: Any, name: str) -> SetColumn:
+def as_sets(values: object, name: str) -> SetColumn:
     """Anything with two dimensions is an indicator array; anything else has a set an event."""
     if len(getattr(values, "shape", ())) == 2:
         return _sparse(values, name) if hasattr(values, "tocsr") else _dense(values, name)
@@ -88,12 +88,12 @@ def as_sets(values: Any, name: str) -> SetColumn:
     )
 
 
-def _joined(sets: Sequence[Collection[Any]], **facts: Any) -> SetColumn:
+def _joined(sets: Sequence[Collection[object]], **facts: Any) -> SetColumn:
     lengths = np.fromiter(map(len, sets), np.int64, len(sets))
     return SetColumn(lengths, list(chain.from_iterable(sets)), **facts)
 
 
-def _flag(value: Any, label: Any) -> bool | None:
+def _flag(value: object, label: object) -> bool | None:
     flag = plain(value)
     if flag is not None and not (is_scalar(flag) and flag in (0, 1)):
         raise InputError(
@@ -103,7 +103,7 @@ def _flag(value: Any, label: Any) -> bool | None:
     return None if flag is None else bool(flag)
 
 
-def _arrow_lists(column: Any, name: str) -> SetColumn:
+def _arrow_lists(column: object, name: str) -> SetColumn:
     from streamcm.inputs.arrow import as_one_array, nulls_of, numbers_of
 
     lists = as_one_array(column)
@@ -120,7 +120,7 @@ def _sparse(matrix: Any, name: str) -> SetColumn:
 
 
 def _dense(table: Any, name: str) -> SetColumn:
-    names: Iterable[Any] | None = getattr(
+    names: Iterable[object] | None = getattr(
         table, "column_names" if is_arrow(table) else "columns", None
     )
     grid = to_host(table) if is_tensor(table) else np.asarray(table)
@@ -164,10 +164,7 @@ _NOT_INDICATORS = (
 
 def as_indicators(lists: SetColumn, names: list[Any]) -> tuple[SetColumn, Array]:
     """Lists of 0 and 1 as an indicator array; and the events that are no such list."""
-    flags, words = np.empty(len(lists.values), np.int32), {0: 0, 1: 1}
-    Encoder(lambda value: words.get(getattr(spelling(value), "number", 2), 2)).encode(
-        lists.values, flags
-    )
+    flags = _spelled_numbers(lists.values)
     owners = np.arange(len(lists)).repeat(lists.lengths)
     is_bad = (lists.lengths != len(names)) & (lists.lengths > 0)
     is_bad[owners[~np.isin(flags, (0, 1))]] = True
@@ -176,6 +173,28 @@ def as_indicators(lists: SetColumn, names: list[Any]) -> tuple[SetColumn, Array]
     lengths = np.bincount(owners[is_set], minlength=len(lists))
     missing = is_bad | (lists.lengths == 0)
     return SetColumn(lengths, places[is_set], missing, width=len(names), names=names), is_bad
+
+
+def _spelled_numbers(values: Column) -> Array:
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        return values
+    if is_arrow(values) and values.type in ("string", "large_string"):
+        from streamcm.inputs.arrow import numbers_of
+
+        coded = values.dictionary_encode("encode")
+        return _spelled_numbers(coded.dictionary.to_pylist()).take(numbers_of(coded.indices))
+    values = values.to_pylist() if is_arrow(values) else values
+    try:
+        return np.fromiter(map(cache(_spelled_number), values), float, len(values))
+    except TypeError:  # something unhashable
+        return np.fromiter(map(_spelled_number, values), float, len(values))
+
+
+def _spelled_number(value: object) -> int | None:
+    try:
+        return None if (text := spelling(value)) is None else text.number
+    except InputError:
+        return None
 
 
 def split_sets(column: Column, separator: str) -> Column:

@@ -12,7 +12,7 @@ from streamcm.inputs.labels import Spelling, check_same_kind, composed
 
 
 def any_spelled(values: Iterable[Any]) -> bool:
-    return any(isinstance(value, Spelling) for value in values)
+    return Spelling in set(map(type, values))
 
 
 def as_spelling(value: Any) -> Spelling | None:

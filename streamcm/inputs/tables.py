@@ -6,10 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from streamcm.counting.rows import place_of
-from streamcm.errors import InputError, RowError, shown
+import numpy as np
+
+from streamcm.errors import InputError, RowError, place_of, shown
 from streamcm.inputs.columns import Column, as_column, is_arrow, is_scalar
 from streamcm.inputs.labels import listed
+from streamcm.inputs.tensors import is_tensor, to_host
 
 ABSENT: Any = object()
 _NO_RECORD: Mapping[str, Any] = {}
@@ -45,7 +47,7 @@ def path_getter(name: str) -> Callable[[Any], Any]:
     return lambda event: event[name] if name in event else event.get(head, _NO_RECORD).get(rest)
 
 
-def event_values(event: Any, names: Iterable[str], required: Collection[str]) -> dict[str, Any]:
+def event_values(event: object, names: Iterable[str], required: Collection[str]) -> dict[str, Any]:
     if not hasattr(event, "keys"):
         raise InputError(f"an event is a mapping of column names to values, not {shown(event)}")
     values = {name: field(event, name) for name in names}
@@ -57,8 +59,16 @@ def event_values(event: Any, names: Iterable[str], required: Collection[str]) ->
     return values
 
 
-def batch_columns(batch: Any, names: Iterable[str], required: Collection[str]) -> dict[str, Column]:
-    """In a list of events an absent key is a missing value, unless all lack a `required` one."""
+def batch_columns(
+    batch: Any, names: Iterable[str], required: Collection[str], matrix: object = None
+) -> dict[str, Column]:
+    """In a list of events an absent key is a missing value, unless all lack a `required` one.
+
+    In a dict of columns, the one named by `matrix` may be an array with a row for each event.
+    """
+    if matrix and isinstance(batch, Mapping) and getattr(rows := batch.get(matrix), "ndim", 1) == 2:
+        others = batch_columns(batch, [name for name in names if name != matrix], required)
+        return others | {str(matrix): to_host(rows) if is_tensor(rows) else np.asarray(rows)}
     if type(batch) is list:
         return {name: _gathered(batch, name, name in required) for name in names}
     library = type(batch).__module__.partition(".")[0]
@@ -68,18 +78,11 @@ def batch_columns(batch: Any, names: Iterable[str], required: Collection[str]) -
         import pyarrow as pa
 
         batch, is_table = pa.table(batch), True
-    if is_table and library == "polars":
-        if hasattr(batch, "collect"):
-            raise InputError("a LazyFrame has no rows yet; call its collect() first")
-        return {name: _polars_column(batch, name) for name in names}
+    if is_table and library == "polars" and hasattr(batch, "collect"):
+        raise InputError("a LazyFrame has no rows yet; call its collect() first")
     if is_table or isinstance(batch, Mapping):
-        known = batch.schema.names if is_table and library == "pyarrow" else _names(batch)
-        return {
-            name: as_column(batch[name], place_of(name))
-            if known.count(name) == 1
-            else _table_column(batch, name)
-            for name in names
-        }
+        known = _names(batch)
+        return {name: _table_column(batch, name, known) for name in names}
     if is_scalar(batch):
         raise InputError(
             f"a batch is a table, a dict of columns or a list of events, not {shown(batch)}"
@@ -87,7 +90,7 @@ def batch_columns(batch: Any, names: Iterable[str], required: Collection[str]) -
     return batch_columns(list(batch), names, required)
 
 
-def _gathered(events: Sequence[Any], name: str, required: bool) -> list[Any]:
+def _gathered(events: Sequence[Any], name: str, required: bool) -> Column:
     try:
         if "." not in name:
             return [event[name] for event in events]
@@ -99,32 +102,27 @@ def _gathered(events: Sequence[Any], name: str, required: bool) -> list[Any]:
         for row, event in enumerate(events):
             if not hasattr(event, "keys"):
                 raise RowError(f"{shown(event)} is not a mapping", row, "the event")
-    values = [field(event, name) for event in events]
-    if required and events and all(value is ABSENT for value in values):
+    if (values := _of_records(events, name)) is ABSENT and required:
         raise _no_column(name, dict.fromkeys(key for event in events[:100] for key in event))
+    return [None] * len(events) if values is ABSENT else values
+
+
+def _of_records(records: Iterable[object], name: str) -> Any:
+    """Each record's value, or ABSENT if there are records and all lack it."""
+    values = [field(record, name) for record in records]
+    if values and all(value is ABSENT for value in values):
+        return ABSENT
     return [None if value is ABSENT else value for value in values]
 
 
-def _table_column(table: Any, name: str) -> Column:
-    column = _child(table, name)
-    if column is ABSENT:
-        raise _no_column(name, _names(table))
+def _table_column(table: object, name: str, known: list[str]) -> Column:
+    if (column := _child(table, name, known)) is ABSENT:
+        raise _no_column(name, known)
     return as_column(column, place_of(name))
 
 
-def _polars_column(frame: Any, name: str) -> Column:
-    """Text stays in Polars' own layout, which `to_arrow` would rewrite."""
-    column = frame.get_column(name, default=None) if hasattr(frame, "get_column") else None
-    if column is None or str(column.dtype) != "String" or column.null_count():
-        return _table_column(frame, name)
-    import pyarrow as pa
-
-    return as_column(pa.chunked_array(column), name)
-
-
-def _child(holder: Any, name: str) -> Any:
+def _child(holder: object, name: str, names: list[str]) -> object:
     """A column of a table, or a field of a column of records."""
-    names = _names(holder)
     if name in names:
         if names.count(name) > 1:
             raise InputError(f"there is more than one column called {shown(name)}")
@@ -135,17 +133,15 @@ def _child(holder: Any, name: str) -> Any:
         inner = _take(holder, head, names)
         inner = inner if isinstance(inner, Mapping) else as_column(inner, place_of(head))
         if isinstance(inner, Mapping) or is_arrow(inner):
-            found = _child(inner, rest)
+            found = _child(inner, rest, _names(inner))
         else:
-            values = [field(record, rest) for record in inner]
-            is_absent = bool(values) and all(value is ABSENT for value in values)
-            found = ABSENT if is_absent else [None if v is ABSENT else v for v in values]
+            found = _of_records(inner, rest)
         if found is not ABSENT:
             return found
     return ABSENT
 
 
-def _names(holder: Any) -> list[Any]:
+def _names(holder: Any) -> list[str]:
     if isinstance(holder, Mapping):
         return list(holder)
     if not is_arrow(holder):
@@ -155,8 +151,8 @@ def _names(holder: Any) -> list[Any]:
     )
 
 
-def _take(holder: Any, name: str, names: list[Any]) -> Any:
-    if is_arrow(holder) and not hasattr(holder, "schema"):
+def _take(holder: Any, name: str, names: list[str]) -> Any:
+    if is_arrow(holder) and not hasattr(type(holder), "schema"):
         return holder.flatten()[names.index(name)]  # unlike field(), this keeps a record's nulls
     return holder[name]
 
@@ -165,5 +161,5 @@ def _splits(name: str) -> list[tuple[str, str]]:
     return [(name[:at], name[at + 1 :]) for at, letter in enumerate(name) if letter == "."]
 
 
-def _no_column(name: str, names: Iterable[Any]) -> InputError:
+def _no_column(name: str, names: Iterable[object]) -> InputError:
     return InputError(f"there is no column {shown(name)}; the columns are {listed(names, 30)}")

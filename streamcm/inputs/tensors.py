@@ -22,7 +22,7 @@ def is_mask(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.ndim > 1 and value.shape[1:] != (1,)
 
 
-def to_host(tensor: Any) -> Array:
+def to_host(tensor: object) -> Array:
     """The same values in NumPy; a tensor on the CPU is not copied unless NumPy lacks its type."""
     tensor = plain_tensor(tensor).cpu()
     if tensor.is_floating_point() and str(tensor.dtype) not in _NUMPY_FLOATS:
@@ -62,7 +62,7 @@ def plain_tensor(tensor: Any) -> Any:
     return (tensor.detach() if tensor.requires_grad else tensor).to_dense()
 
 
-def _shape(column: Any) -> tuple[int, ...]:
+def _shape(column: object) -> tuple[int, ...]:
     return tuple(column.shape if hasattr(column, "shape") else np.asarray(column, object).shape)
 
 

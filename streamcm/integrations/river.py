@@ -9,13 +9,13 @@ from typing import Any
 from river.metrics.base import ClassificationMetric
 
 from streamcm.accumulators.confusion import ConfusionMatrix
-from streamcm.accumulators.metric_methods import NO_QUICK_ANSWER
 from streamcm.accumulators.scores import ScoreHistogram
+from streamcm.counting.live.events import Reader
 from streamcm.counting.retention.windows import Decay, Last
 from streamcm.errors import InputError
 from streamcm.inputs.labels import as_label
+from streamcm.metrics.catalog import SCORE_METRICS
 from streamcm.metrics.question import ask
-from streamcm.metrics.score_catalog import SCORE_METRICS
 
 
 class Metric(ClassificationMetric):  # type: ignore[misc]
@@ -49,15 +49,14 @@ class Metric(ClassificationMetric):  # type: ignore[misc]
             raise InputError(f"{name} is about the positive class, so it takes no labels=")
         metric = SCORE_METRICS[name] if self._of_scores else ask(name).metric
         self._higher_is_better = metric.higher_is_better
+        # River's clone() reads the arguments back from attributes of the same names.
+        self.name, self.window, self.zero_division = name, window, zero_division
         self.cm = (
             ScoreHistogram(**settings)
             if self._of_scores
             else ConfusionMatrix(labels=labels, **settings)
         )
-        # River's clone() reads the arguments back from attributes of the same names.
-        self.name, self.window, self.zero_division = name, window, zero_division
-        self._key = name if zero_division is None else (name, None, "binary", None, zero_division)
-        rules = self.cm._counts.rules
+        rules = self.cm.settings.rules
         self.positive, self.labels = rules.positive, rules.labels
         self.ignore, self.missing = list(rules.ignore), rules.missing
         self.get()  # so that a metric that these settings cannot give is refused now
@@ -70,12 +69,25 @@ class Metric(ClassificationMetric):  # type: ignore[misc]
     def cm(self, counts: Any) -> None:
         self._cm = counts
         if type(self) is Metric and not self._of_scores:  # passing each call on doubles its cost
-            self.__dict__.update(update=counts.update, revert=counts.revert)
+            reader = Reader(counts, self.name, self.zero_division, self._undefined)
+            self.__dict__.update(update=counts.update, revert=counts.revert, get=reader.get)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy must not keep methods that are bound to the original's counts."""
+        return {k: v for k, v in vars(self).items() if k not in ("update", "revert", "get")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.cm = self._cm
 
     def clone(self, *arguments: Any, **keywords: Any) -> Any:
         twin = super().clone(*arguments, **keywords)
         twin.cm = twin.cm  # river copies each attribute apart from the others
         return twin
+
+    @property
+    def _undefined(self) -> float:
+        return _BelowAll(math.nan) if self._higher_is_better else _AboveAll(math.nan)
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1, t: Any = None) -> None:
         if self._of_scores and isinstance(y_pred, Mapping):
@@ -91,19 +103,14 @@ class Metric(ClassificationMetric):  # type: ignore[misc]
         return by_label.get(positive, 0.0) if probabilities else None
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1) -> None:
-        if self._of_scores:
-            raise InputError(f"{self.name} cannot revert; for a window, give it window=Last(n)")
+        if self._of_scores and isinstance(y_pred, Mapping):
+            y_pred = self._score(y_pred)
         self.cm.revert(y_true, y_pred, w)
 
     def get(self) -> float:
         """The present value. An undefined one is a NaN that ranks below every other."""
-        try:  # as `metric` does, without the cost of calling it
-            value: float = next(self._cm._followers[self._key])
-        except NO_QUICK_ANSWER:
-            value = self._cm.metric(self.name, None, "binary", None, self.zero_division)
-        if value == value:
-            return value
-        return _BelowAll(math.nan) if self._higher_is_better else _AboveAll(math.nan)
+        value: float = self._cm.metric(self.name, None, "binary", None, self.zero_division)
+        return value if value == value else self._undefined
 
     @property
     def bigger_is_better(self) -> bool:

@@ -116,7 +116,7 @@ class Server(ThreadingTCPServer):
         host = match and (match["six"] or match["host"])
         return bool(host and (host in ("localhost", self.host.lower()) or _is_loopback(host)))
 
-    def verify_request(self, request: Any, client_address: Any) -> bool:
+    def verify_request(self, request: object, client_address: object) -> bool:
         return self._room.acquire(blocking=False)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
@@ -147,7 +147,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def log_message(self, format: str, *args: Any) -> None:
+    def log_message(self, format: str, *args: object) -> None:
         """Standard error belongs to the command."""
 
     def _answer(self) -> tuple[int, str, bytes]:

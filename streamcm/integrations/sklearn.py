@@ -14,9 +14,10 @@ from streamcm.accumulators.scores import ScoreHistogram
 from streamcm.counting.class_rules import ClassRules
 from streamcm.errors import InputError, shown
 from streamcm.inputs.labels import as_label, listed
+from streamcm.metrics.catalog import SCORE_METRICS
 from streamcm.metrics.names import higher_is_better, worst_value
 from streamcm.metrics.question import ask
-from streamcm.metrics.score_catalog import RANKING, SCORE_METRICS, exact_ranking
+from streamcm.metrics.score_formulas import unbinned
 
 _NEGATED = "neg_"
 _OF_PROBABILITIES = ("log_loss", "brier", "ece")
@@ -115,8 +116,8 @@ class Scorer:
         amounts = np.ones(len(true), np.int64) if weights is None else np.asarray(weights, float)
         events = (true == positive)[kept], np.asarray(scores)[kept], amounts[kept]
         return lambda name: (
-            exact_ranking(name, *events)
-            if name in RANKING and kept.any()
+            float(SCORE_METRICS[name].of_scores(unbinned(*events))[0])
+            if SCORE_METRICS[name].order_doubt and kept.any()
             else histogram.metric(name)
         )
 

@@ -45,6 +45,9 @@ def count_events(
         for field, name in {"score": settings.score, "weight": settings.weight}.items():
             if name is not None:
                 columns[name] = records[field][rows]
+        if settings.probabilities:
+            chances, names = records["probabilities"][rows], settings.predictions
+            columns |= dict(zip(names, chances.T if len(names) > 1 else [chances], strict=True))
         if settings.window and settings.time:
             columns[settings.time] = to_arrow(records["time"][rows], kind=pa.timestamp("us", "UTC"))
         columns |= {name: column.values[rows].tolist() for name, column in coded.items()}
@@ -52,7 +55,7 @@ def count_events(
 
 
 class _Coded:
-    def __init__(self, values: Sequence[Any], codes: Array) -> None:
+    def __init__(self, values: Sequence[object], codes: Array) -> None:
         plain = np.empty(len(values), object)
         plain[:] = [value.text if isinstance(value, Spelling) else value for value in values]
         self.values = plain[codes]

@@ -8,7 +8,6 @@ from __future__ import annotations
 import re
 from decimal import Decimal
 from hashlib import blake2s
-from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -82,7 +81,7 @@ def _texts(column: Column, untyped: bool) -> tuple[list[bytes], dict[int, str]]:
     return list(map(bytes.strip, texts)) if untyped else texts, causes
 
 
-def _text(value: Any) -> bytes:
+def _text(value: object) -> bytes:
     if isinstance(value, str):
         return value.encode(errors="surrogatepass")
     exact_below = 2**24 if isinstance(value, np.float32) else _LARGEST_EXACT_FLOAT

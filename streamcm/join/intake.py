@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from streamcm.arrays import Array
 from streamcm.counting.codes.vocabulary import UNDECLARED, Vocabulary
-from streamcm.counting.rows import COLUMN, SLICE, place_of
+from streamcm.counting.rows import COLUMN, SLICE
 from streamcm.counting.table import Table
-from streamcm.errors import InputError
+from streamcm.errors import InputError, place_of
 from streamcm.inputs.columns import Column, check_lengths
 from streamcm.inputs.numbers import as_numbers
 from streamcm.inputs.spellings import comparable
@@ -26,6 +25,7 @@ from streamcm.join.screening import (
     encoded,
     slice_tuples,
     spelled_in_stores,
+    spells_missing,
     taken,
     truth_code,
     why_no_label,
@@ -93,14 +93,15 @@ class Intake:
         usable[list(bad)] = False
         seen = np.bincount(places[usable], minlength=len(values))
         codes = np.full(len(values) + 1, -1, np.int32)
-        truths, predicted = self._judge.outcomes.values()
+        truths, predicted = self._judge.kind.values()
+        truths = [truth for truth in truths if not isinstance(truth, tuple)]  # which is no class
         are_numbers = _are_numbers([*values, *truths, *(predicted if self._settings.pred else ())])
         lacking: dict[int, str] = {}
         # The commonest goes first, so that a stray does not decide between text and numbers.
         for place in np.argsort(-seen, kind="stable")[: np.count_nonzero(seen)].tolist():
             value = values[place]
             try:
-                if value is None or (are_numbers and getattr(value, "says_missing", False)):
+                if value is None or (are_numbers and spells_missing(value)):
                     self.labels_left_out["missing_label"] += int(seen[place])
                     rows = np.flatnonzero(usable & (places == place)).tolist()
                     lacking |= dict.fromkeys(rows, Absent(f"{place_of(name)} is empty"))
@@ -129,11 +130,13 @@ class Intake:
         for field, name in {"score": settings.score, "weight": settings.weight}.items():
             if name is not None:
                 records[field] = as_numbers(columns[name], text=True)[0]
-        counted = rows.codes.min(axis=0) >= 0
+        if settings.probabilities:
+            records["probabilities"] = rows.numbers
+        counted = rows.counted()
         records, codes = records.compress(counted), rows.codes[:, counted]
         records["slice"] = _recoded(codes[SLICE], slice_tuples(counts), self.slices)
         if settings.pred:
-            records["code"] = _recoded(codes[COLUMN], counts.outcomes.values()[1], self.predicted)
+            records["code"] = _recoded(codes[COLUMN], counts.kind.values()[1], self.predicted)
         self.predictions.append(records)
         return absent_rows(settings, rows)
 
@@ -157,11 +160,8 @@ class Intake:
             missing = np.zeros(size, bool) if times.missing is None else times.missing.copy()
             doubtful = [] if times.bad is None else np.flatnonzero(times.bad).tolist()
         except InputError:  # one value can be refused for the whole column
-            micros, missing, doubtful = (
-                np.zeros(size, np.int64),
-                np.zeros(size, bool),
-                [*range(size)],
-            )
+            micros, missing = np.zeros(size, np.int64), np.zeros(size, bool)
+            doubtful = list(range(size))
         causes = {}
         for row in doubtful:
             try:
@@ -181,14 +181,14 @@ def _only(columns: Mapping[str, Column], rows: Array) -> Mapping[str, Column]:
     return columns if len(rows) == check_lengths(columns) else taken(columns, rows)
 
 
-def _recoded(codes: Array, values: list[Any], vocabulary: Vocabulary) -> Array:
+def _recoded(codes: Array, values: Sequence[object], vocabulary: Vocabulary) -> Array:
     table = np.zeros(len(values), np.int32)
     used = np.flatnonzero(np.bincount(codes))
     table[used] = [vocabulary.code(values[code]) for code in used.tolist()]
     return table.take(codes)
 
 
-def _are_numbers(values: list[Any]) -> bool:
+def _are_numbers(values: list[object]) -> bool:
     """Among spelled numbers NA is a missing label; among text it may be a class."""
-    present = [v for v in values if v is not None and not getattr(v, "says_missing", False)]
+    present = [v for v in values if v is not None and not spells_missing(v)]
     return bool(present) and all(isinstance(value, int) for value in comparable(present))

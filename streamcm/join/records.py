@@ -5,7 +5,7 @@ state:         one of the four below.
 time:          the prediction's time, or the label's `truth_time`.
 code:          the predicted class, or the label's class.
 slice:         the prediction's slice. A label has none, and keeps its number of copies here.
-score, weight, model: the prediction's, where the settings name such a column.
+score, probabilities, weight, model: the prediction's, where the settings name such a column.
 since:         the stream's time when a label began to wait, where there is a horizon.
                The same for a prediction that was past the horizon when it came.
 """
@@ -29,6 +29,7 @@ def record_type(settings: Settings, join: JoinSettings) -> np.dtype[Any]:
     optional = [
         ("time", "<i8", join.time_column(settings) or join.truth_time),
         ("score", "<f8", settings.score),
+        ("probabilities", ("<f8", len(settings.rules.labels or ())), settings.probabilities),
         ("weight", "<f8", settings.weight),
         ("model", "<u8", join.model),
         ("since", "<i8", join.horizon),

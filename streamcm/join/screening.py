@@ -11,14 +11,15 @@ import numpy as np
 
 from streamcm.arrays import Array
 from streamcm.counting.codes.vocabulary import MISSING, UNDECLARED, Vocabulary
-from streamcm.counting.rows import COLUMN, NO_TIME, PANE, ROW, SKIPPED, Rows, ValueColumn, place_of
+from streamcm.counting.rows import COLUMN, NO_TIME, PANE, ROW, SKIPPED, Rows, ValueColumn
 from streamcm.counting.settings import Settings
 from streamcm.counting.table import Table
-from streamcm.errors import InputError, RowError, shown
+from streamcm.errors import InputError, RowError, place_of, shown
 from streamcm.inputs.arrow import to_arrow
 from streamcm.inputs.columns import Column, check_lengths
 from streamcm.inputs.labels import Spelling, as_label, listed, spelled_if_text
 from streamcm.inputs.spellings import any_spelled, as_spelling, comparable
+from streamcm.kinds.tables import new_table
 
 _MOST_EXPLAINED = 1000  # rows of one batch; finding a row's cause takes a pass of its own
 
@@ -56,19 +57,17 @@ def encoded(
     settings: Settings, columns: Mapping[str, Column], untyped: Collection[str]
 ) -> tuple[Table, Rows]:
     """Each row's codes, and empty counts that know what they stand for. Bad rows are marked."""
-    counts = Table(replace(settings, bad_rows="skip"))
+    counts = new_table(replace(settings, bad_rows="skip"))
     rows = Rows(columns, check_lengths(columns), untyped, True)
-    counts.encode_times(rows)
-    counts.slices.encode(rows)
-    counts.outcomes.encode(rows)
-    counts.encode_weights(rows)
+    counts.panes.encode(rows, settings)
+    counts.encode(rows)
     return counts, rows
 
 
 def absent_rows(settings: Settings, rows: Rows) -> dict[int, str]:
     found: dict[int, str] = {}
     for name, axis, code in [
-        (settings.pred or settings.score, COLUMN, MISSING),
+        (settings.predictions[0], COLUMN, MISSING),
         (settings.time, PANE, NO_TIME),
     ]:
         lacking = np.flatnonzero(rows.codes[axis] == code).tolist()
@@ -91,7 +90,7 @@ def _add_all_but_bad(
     suspects = _suspects(settings, columns, untyped)
     for row in suspects[:_MOST_EXPLAINED].tolist():
         alone = taken(columns, np.array([row]))
-        bad[row] = _refusal(Table(settings), alone, untyped) or "a value cannot be read"
+        bad[row] = _refusal(new_table(settings), alone, untyped) or "a value cannot be read"
     bad |= dict.fromkeys(suspects[_MOST_EXPLAINED:].tolist(), "a value cannot be read")
     rest = np.setdiff1d(np.arange(size), list(bad))
     unusual = _of_the_rarer_kind(columns, size)[rest]
@@ -110,7 +109,7 @@ def distinct_labels(column: Column, untyped: bool) -> tuple[list[object], Array]
     """The column's classes, and each row's place among them or SKIPPED."""
     values, codes = Vocabulary(), np.empty(len(column), np.int32)
     rows = Rows({"": column}, len(column), [""] if untyped else [], True)
-    ValueColumn("", values, as_label, values.code, True).encode(rows, codes)
+    ValueColumn("", place_of(""), values, as_label, values.code, True).encode(rows, codes)
     return values.values, codes
 
 
@@ -121,7 +120,7 @@ def truth_code(counts: Table, label: object) -> int:
     rows = Rows({name: column}, 1, [name] if is_spelled else [], False)
     try:
         with counts.growing():
-            counts.outcomes.truth.encode(rows, rows.codes[ROW])
+            counts.kind.truth.encode(rows, rows.codes[ROW])
     except RowError as error:
         raise InputError(f"{error.column}: {error.cause}") from None
     return int(rows.codes[ROW, 0])
@@ -134,7 +133,7 @@ def check_default(counts: Table, label: object) -> None:
 
 def check_default_kind(label: object, predictions: Column, untyped: bool) -> None:
     values = distinct_labels(predictions, untyped)[0]
-    classes = [v for v in values if v is not None and not getattr(v, "says_missing", False)]
+    classes = [v for v in values if v is not None and not spells_missing(v)]
     both = [label, *classes]
     default, *others = comparable(list(map(as_spelling, both)) if any_spelled(both) else both)
     if others and all(isinstance(other, str) != isinstance(default, str) for other in others):
@@ -181,7 +180,6 @@ def _suspects(settings: Settings, columns: Mapping[str, Column], untyped: Collec
         rows = encoded(settings, columns, untyped)[1]
     except InputError:
         return np.empty(0, np.int64)
-    rows.left_out()
     return np.flatnonzero((rows.codes == SKIPPED).any(axis=0))
 
 
@@ -195,3 +193,8 @@ def _of_the_rarer_kind(columns: Mapping[str, Column], size: int) -> Array:
             rarer = seen[True] < seen[False]
             rare |= np.array([kind is rarer for kind in kinds], bool)
     return rare
+
+
+def spells_missing(value: object) -> bool:
+    """Whether it is text such as NA, from a place with no types."""
+    return isinstance(value, Spelling) and value.says_missing

@@ -50,14 +50,7 @@ class JoinSettings:
             return None
         if settings.multilabel:
             raise InputError("late labels are joined for one class an event, not for multilabel")
-        if settings.true in (
-            id,
-            model,
-            settings.pred,
-            settings.score,
-            settings.weight,
-            *settings.by,
-        ):
+        if settings.true in (id, model, *settings.predictions, settings.weight, *settings.by):
             raise InputError(
                 f"the column {shown(settings.true)} comes with the labels, so the predictions "
                 "cannot use it too"

@@ -1,7 +1,8 @@
-"""Kind that are a true class and a predicted class."""
+"""The kind whose cells are a true class and a predicted class."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,31 +11,49 @@ import numpy as np
 
 from streamcm.arrays import Array
 from streamcm.counting.class_rules import ClassRules
-from streamcm.counting.codes.vocabulary import BAD, MISSING
-from streamcm.counting.kind import ClassColumns, Kind
+from streamcm.counting.entries import Entries
+from streamcm.counting.kind import Coded, Event, EventsByValue, Kind, SavedColumns
 from streamcm.counting.rows import COLUMN, ROW, Rows
 from streamcm.counting.settings import Settings
-from streamcm.inputs.labels import Spelling
-from streamcm.inputs.spellings import Named, any_spelled, as_spelling
-from streamcm.kinds.spelled_classes import EventsByValue, Meanings, Odd, is_lone, meanings_of
-from streamcm.monitoring.matrix_reading import MatrixReading
+from streamcm.counting.table import Table
+from streamcm.errors import InputError
+from streamcm.inputs.labels import Label
+from streamcm.kinds.classes import ClassColumns, in_use, misspelling, places, resolved
+from streamcm.kinds.reading import Measured, Reading, table_of, with_interval
+from streamcm.kinds.spelled_classes import Odd, is_lone
+from streamcm.metrics.question import Question, ask, class_question
+
+NEVER_A_CLASS = "a missing value is never a class; "
 
 
 class LabelKind(Kind):
+    """An event that has no answer is predicted as None, which has a code but is no class."""
+
+    missing_hints = (
+        f"{NEVER_A_CLASS}missing='skip' leaves such events out",
+        f"{NEVER_A_CLASS}missing='wrong' counts such events as misses, and "
+        "missing='skip' leaves them out",
+    )
+
     def __init__(self, settings: Settings) -> None:
-        assert settings.pred is not None
-        self.settings, self._classes = settings, ClassColumns(settings)
+        super().__init__(settings)
+        self._classes, (pred,) = ClassColumns(settings), settings.predictions
+        self.classes = self._classes.all_classes
         self.truth = self._classes.column(settings.true, is_truth=True)
-        self.prediction = self._classes.column(settings.pred, is_truth=False)
-        self._columns = self.truth, self.prediction
-        self.vocabularies = [self._classes.all_classes, *(c.vocabulary for c in self._columns)]
+        if settings.is_alone and settings.unanswered == "skip" and not settings.rules.ignore:
+            self.prediction = copy.copy(self.truth)  # so that each value is looked into only once
+            self.prediction.name = self.prediction.place = pred
+        else:
+            self.prediction = self._classes.column(pred, is_truth=False)
+        own = [] if settings.is_alone else [self.truth.vocabulary, self.prediction.vocabulary]
+        self.vocabularies = [self.classes, *own]
 
     @property
     def sizes(self) -> tuple[int, int]:
-        return len(self.truth.vocabulary), len(self.prediction.vocabulary)
+        return len(self.truth.vocabulary.values), len(self.prediction.vocabulary.values)
 
-    def one(self, values: Mapping[str, Any]) -> list[tuple[int, int]]:
-        truth, prediction = self._columns
+    def one(self, values: Mapping[str, Any]) -> Event:
+        truth, prediction = self.truth, self.prediction
         return self.one_cell(truth.one(values[truth.name]), prediction.one(values[prediction.name]))
 
     def encode(self, rows: Rows) -> None:
@@ -46,47 +65,56 @@ class LabelKind(Kind):
     def no_answer(self) -> int:
         return self.prediction.vocabulary.code(None)
 
-    def is_no_answer(self, column: int) -> bool:
-        return self.prediction.vocabulary.values[column] is None
+    def is_plain(self, column: int) -> bool:
+        return self.prediction.vocabulary.values[column] is not None
 
-    def values(self) -> tuple[list[Any], list[Any]]:
-        return list(self.truth.vocabulary.values), list(self.prediction.vocabulary.values)
+    def values(self) -> tuple[Sequence[Any], Sequence[Any]]:
+        true = list(self.truth.vocabulary.values)
+        return true, true if self.settings.is_alone else list(self.prediction.vocabulary.values)
 
-    def adopt(self, rows: list[Any], columns: list[Any]) -> tuple[Array, Array]:
-        adopt = self._classes.adopt
-        return adopt(self.truth, rows), adopt(self.prediction, columns)
+    def values_in_use(self, events: EventsByValue) -> tuple[Sequence[Any], Sequence[Any]]:
+        if not self.settings.is_alone:
+            return self.values()
+        used = in_use(self.classes.values, np.add(*events()))
+        return used, used
+
+    def adopt(self, rows: Sequence[Any], columns: Sequence[Any]) -> tuple[Array, Array]:
+        true = self._classes.adopt(self.truth, rows)
+        is_same = columns is rows and self.settings.is_alone
+        return true, true if is_same else self._classes.adopt(self.prediction, columns)
 
     def forget(self) -> None:
         self.truth.forget()
         self.prediction.forget()
 
     def reading(self, events: EventsByValue) -> MatrixReading:
-        rules, (true, predicted, problem) = resolved(self.settings.rules, *self.values(), events)
+        settings, values = self.settings, self.values_in_use(events)
+        rules, (true, predicted, problem) = resolved(settings.rules, *values, events)
         labels = rules.shown_labels({*true, *predicted} - {None, *Odd})
         rows, columns = places(true, labels), places(predicted, labels)
-        misses = (None, Odd.WRONG) if self.settings.unanswered == "wrong" else (Odd.WRONG,)
+        is_a_miss = settings.unanswered == "wrong" or settings.is_alone
+        misses = (None, Odd.WRONG) if is_a_miss else (Odd.WRONG,)
         columns[[label in misses for label in predicted]] = len(labels)
+        if settings.is_alone:
+            return MatrixReading(rules, labels, rows, columns)
         if _is_binary_but_for_one_event(rules, labels, rows, columns, events):
             rules = replace(rules, positive=1)
         reading = MatrixReading(rules, labels, rows, columns)
         reading.problem, reading.misspelling = problem, misspelling(rules, true, predicted, events)
         return reading
 
+    def save(self, out: SavedColumns, rows: Coded, columns: Coded) -> None:
+        out.write_coded("true", *rows)
+        out.write_coded("predicted", *columns)
 
-def places(classes: Sequence[Any], labels: Sequence[Any]) -> Array:
-    place = {label: position for position, label in enumerate(labels)} | {Odd.STRAY: BAD}
-    return np.array([place.get(label, MISSING) for label in classes], np.int32)
+    def load(self, saved: SavedColumns) -> tuple[Coded, Coded]:
+        return saved.read_coded("true"), saved.read_coded("predicted")
 
-
-def misspelling(
-    rules: ClassRules, true: list[Any], predicted: list[Any], events: EventsByValue
-) -> str | None:
-    """What to say if the positive class never occurs, and more than one event has its like."""
-    if rules.positive in [*true, *predicted] or not (near := rules.like_positive(true + predicted)):
-        return None
-    sides = zip((true, predicted), events(), strict=True)
-    most = max(sum(n for c, n in zip(*side, strict=False) if c == near) for side in sides)
-    return rules.misspelt(near) if most > 1 else None
+    def check_loaded(self, cells: Entries) -> None:
+        super().check_loaded(cells)
+        allows = self.settings.rules.allows
+        if self.settings.is_alone and not all(c is None or allows(c) for c in self.classes.values):
+            raise ValueError("a class is not declared")
 
 
 def _is_binary_but_for_one_event(
@@ -102,49 +130,86 @@ def _is_binary_but_for_one_event(
     return is_lone(most, int(sides[0][1].sum()) - 1)
 
 
-def resolved(
-    rules: ClassRules, true: list[Any], predicted: list[Any], events: EventsByValue
-) -> tuple[ClassRules, Meanings]:
-    """The settings and each column's values, as typed classes of one kind."""
-    named = [*(rules.labels or ()), *rules.ignore, *filter(None, [rules.positive])]
-    if not any(map(any_spelled, [named, true, predicted])):
-        return rules, Meanings(true, predicted)
-    if rules.labels is not None:
-        declared = Named(rules.labels + rules.ignore)
-        found = _typed(declared.labels, any(isinstance(value, str) for value in true + predicted))
-        classes = Meanings(
-            [_at(found, declared.place(value)) for value in true],
-            [_at(found, declared.place(value)) for value in predicted],
+class MatrixReading(Reading):
+    """The column after the last class is for events that have no answer."""
+
+    def __init__(self, rules: ClassRules, labels: list[Label], rows: Array, columns: Array) -> None:
+        self.rules, self.labels, self.rows, self.columns = rules, labels, rows, columns
+        self.sizes = len(labels), len(labels) + 1
+        # Why nothing can be answered, and why nothing about the positive class.
+        self.problem: str | None = None
+        self.misspelling: str | None = None
+
+    def check_data(self) -> None:
+        if self.problem:
+            raise InputError(self.problem)
+
+    def check(self, metrics: Sequence[str] | None, per_class: bool) -> list[str]:
+        self.check_data()
+        if metrics is None:
+            from streamcm.metrics.names import USUAL
+
+            has_positive = self.rules.has_positive(self.labels)
+            metrics = USUAL["class" if per_class else "binary" if has_positive else "multiclass"]
+        for name in metrics:
+            if per_class:
+                class_question(name)
+            elif (question := ask(name)).metric.scope == "ordinal":
+                self.rules.declared_grades(question.name)
+            else:
+                self._code(question)
+        return list(metrics)
+
+    def measure(
+        self, cells: Entries, metrics: Sequence[str], per_class: bool, z: float | None = None
+    ) -> Measured:
+        from streamcm.kinds.groups.matrices import EACH_CLASS, Matrices
+
+        is_miss = cells.codes[2] == len(self.labels)
+        misses = cells[is_miss]
+        labels = [*self.labels, None] if len(misses) else self.labels
+        matrices, values = Matrices(cells, self.rules, labels, self.over), {}
+        for name in metrics:
+            question = ask(name)
+            code = EACH_CLASS if per_class else self._code(question)
+            values[name] = matrices.answer(question, code)
+            if z is not None:
+                with_interval(values, name, matrices.interval(question, code, z))
+        margins, events = matrices.margins, matrices.events
+        unanswered = np.zeros(len(matrices.groups), np.int64)
+        np.add.at(unanswered, matrices.true_slots[is_miss], misses.events)
+        if not per_class:
+            groups = np.arange(matrices.count)
+            return Measured(groups, events.total, margins.total, values, events.sum(unanswered))
+        is_row = (matrices.classes < len(self.labels)) & (self.over is None or matrices.averaged)
+        groups, classes = matrices.groups[is_row], matrices.classes[is_row]
+        support, weight = events.tp + events.fn, margins.tp + margins.fn
+        values = {name: column[is_row] for name, column in values.items()}
+        return Measured(
+            groups, support[is_row], weight[is_row], values, unanswered[is_row], classes
         )
-        labels = found[: len(rules.labels)]
-    else:
-        classes, labels = meanings_of(true, predicted, events, rules.positive), None
-        found = list({*classes.true, *classes.predicted} - {None, *Odd})
 
-    def among_found(setting: Any) -> Any:
-        spelled = as_spelling(setting)
-        assert spelled is not None
-        label = _at(found, Named(found).place(spelled))
-        is_text = isinstance(found[0] if found else setting, str)
-        return _typed([spelled], is_text)[0] if label is None else label
+    def classes_seen(self) -> tuple[set[Any], set[Any]]:
+        true, predicted = (
+            {self.labels[code] for code in codes.tolist() if 0 <= code < len(self.labels)}
+            for codes in (self.rows, self.columns)
+        )
+        return true, predicted
 
-    positive = None if rules.positive is None else among_found(rules.positive)
-    kind = type(found[0]) if found else None if positive is None else type(positive)
-    ignore = [label for label in map(among_found, rules.ignore) if type(label) is kind]
-    if positive is not None and found:
-        Named(found).place(positive)  # refuses text against numbers
-    return ClassRules.checked(positive, labels, ignore), classes
+    def as_matrix(self, wanted: str) -> tuple[MatrixReading, Array, Array]:
+        same = np.arange(len(self.labels) + 1, dtype=np.int32)
+        return self, same[:-1], same
 
+    def alone(self, cells: Entries) -> Table:
+        self.check_data()
+        kind = LabelKind(Settings.alone(self.rules, pred="y_pred"))
+        values = [*self.labels, None] if self.unanswered_in(cells) else self.labels
+        return table_of(kind, values, values, cells)
 
-def _typed(settings: list[Any], is_text: bool) -> list[Any]:
-    if not any_spelled(settings):
-        return settings
-    spellings: list[Spelling] = settings
-    numbers = [spelled.number for spelled in spellings]
-    if is_text or None in numbers or len(set(numbers)) < len(set(spellings)):
-        return [spelled.text for spelled in spellings]
-    return numbers
-
-
-def _at(values: list[Any], place: int | None) -> Any:
-    return None if place is None else values[place]
+    def _code(self, question: Question) -> int:
+        if not question.needs_class:
+            return -1
+        if self.misspelling:
+            raise InputError(self.misspelling)
+        positive = self.rules.positive_among(self.labels, question.name)
+        return self.labels.index(positive) if positive in self.labels else -1

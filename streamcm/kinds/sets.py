@@ -1,4 +1,4 @@
-"""Kind that are sets of labels: a cell for each label of an event, and one for the event."""
+"""The kind for sets of labels: a cell for each label of an event, and one for the event."""
 
 from __future__ import annotations
 
@@ -9,63 +9,72 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.matrix_reads import class_question
-from streamcm.accumulators.multilabel import MultilabelSnapshot
-from streamcm.accumulators.multilabel_counts import MultilabelCounts
 from streamcm.arrays import Array
 from streamcm.counting.class_rules import ClassRules
 from streamcm.counting.codes.encoder import Encoder
-from streamcm.counting.codes.vocabulary import MISSING, UNDECLARED, Classes
+from streamcm.counting.codes.vocabulary import MISSING, Classes
 from streamcm.counting.entries import Entries
-from streamcm.counting.kind import Kind, Measured, Reading, with_interval
-from streamcm.counting.rows import COLUMN, NO_TRUTH, PANE, ROW, SKIPPED, SLICE, Rows, place_of
-from streamcm.counting.sets.label_sets import NO_ANSWER, LabelSets, SetCells
+from streamcm.counting.kind import Coded, Event, EventsByValue, Kind, SavedColumns
+from streamcm.counting.rows import COLUMN, NO_TRUTH, PANE, ROW, SKIPPED, SLICE, Rows
+from streamcm.counting.sets.label_sets import NO_ANSWER, TP, LabelSets, packed, unpacked
 from streamcm.counting.settings import Settings
+from streamcm.counting.table import Table
 from streamcm.errors import InputError, RowError, shown
 from streamcm.inputs.columns import is_scalar
 from streamcm.inputs.labels import Label, Spelling, as_label, composed, plain, spelled_if_text
 from streamcm.inputs.set_columns import SetColumn, as_indicators, as_sets, split_sets
 from streamcm.inputs.spellings import Named, any_spelled, as_spelling
+from streamcm.kinds.classes import places, resolved, undeclared
 from streamcm.kinds.groups.label_sets import LabelSetGroups
-from streamcm.kinds.labels import places, resolved
-from streamcm.kinds.spelled_classes import EventsByValue
+from streamcm.kinds.labels import LabelKind
+from streamcm.kinds.reading import Measured, Reading, table_of, with_interval
 from streamcm.metrics.multilabel import EVENT_ROW, ask_of_sets
 from streamcm.metrics.names import USUAL
-from streamcm.metrics.question import AVERAGES
+from streamcm.metrics.question import AVERAGES, class_question
 
+_OUTCOMES = ("tp", "fp", "fn")
 # How the first piece of "['cat', 'sofa']" or "[3, 7]" begins, however it was split.
 _PRINTED_LIST = re.compile(r"""[\[{](['"]|[0-9]+([, ]|[\]}]?$))|(\[\]|set\(\))$""")
 
 
 class SetKind(Kind):
-    row_name, column_name = "label", "outcome"
+    """A label exists once it has been named, whether or not any event still has it."""
+
+    missing_hints = LabelKind.missing_hints[:1] * 2
 
     def __init__(self, settings: Settings) -> None:
-        assert settings.pred is not None
-        self.settings, self._names = settings, (settings.true, settings.pred)
-        self._labels = Classes([None])
-        self._declared = None if settings.rules.labels is None else Named(settings.rules.labels)
+        super().__init__(settings)
+        self._names, declared = (settings.true, *settings.predictions), settings.rules.labels
+        self.labels = Classes([None, *(declared if declared and settings.is_alone else ())])
+        self._declared = None if declared is None else Named(declared)
         self._spells = isinstance(settings.multilabel, str)
-        self._sets = LabelSets(self._labels, Encoder(self._code), settings.rules.labels)
-        self.vocabularies = [self._labels, self._sets.columns]
-        self._cells: SetCells | None = None
+        self.sets = LabelSets(self.labels, Encoder(self._code), declared)
+        self.vocabularies = [self.labels, self.sets.columns]
 
     @property
     def sizes(self) -> tuple[int, int]:
-        return len(self._labels), len(self._sets.columns)
+        return len(self.labels.values), len(self.sets.columns.values)
 
-    def one(self, values: Mapping[str, Any]) -> list[tuple[int, int]]:
-        columns = {name: [values[name]] for name in self._names}
-        rows = Rows(columns, 1, (), self.settings.bad_rows == "skip")
-        rows.codes.fill(0)
+    def one(self, values: Mapping[str, Any]) -> Event:
+        true, predicted = self._names
+        if self.settings.is_alone:
+            cells = self.sets.one(values[true], values[predicted])
+            if isinstance(cells, str):
+                return [MISSING if cells == true else 0], [MISSING], ()
+            return cells[0], cells[1], ()
+        rows = Rows(
+            {name: [values[name]] for name in self._names}, 1, (), self.settings.bad_rows == "skip"
+        )
         try:
             self.encode(rows)
         except RowError as error:
             raise InputError(f"{error.column}: {error.cause}") from None
         rows.left_out()
         if rows.codes.min() < 0:
-            return [(min(rows.codes[[SLICE, ROW], 0].tolist()), int(rows.codes[COLUMN, 0]))]
-        return list(zip(*self.cells_of(rows).counted().codes[ROW:].tolist(), strict=True))
+            return [min(rows.codes[[SLICE, ROW], 0].tolist())], [rows.codes.item(COLUMN, 0)], ()
+        self.spread(rows)
+        found = rows.codes[ROW:, rows.counted()].tolist()
+        return found[0], found[1], ()
 
     def encode(self, rows: Rows) -> None:
         columns = [self._column(rows, name) for name in self._names]
@@ -76,50 +85,106 @@ class SetKind(Kind):
         is_untyped = any(name in rows.untyped for name in self._names)
         if (spells := is_untyped or isinstance(self.settings.multilabel, str)) != self._spells:
             self._spells = spells
-            self._sets.forget()
+            self.sets.forget()
         try:
             keeps = self.settings.unanswered == "wrong"
-            self._cells = self._sets.many(*columns, keeps_unanswered=keeps)
+            rows.sets = self.sets.many(*columns, keeps_unanswered=keeps)
         except RowError as error:
             name = dict(zip(("y_true", "y_pred"), self._names, strict=True)).get(error.column)
-            raise RowError(error.cause, error.row, place_of(name or error.column)) from None
-        true, predicted = self._cells.left_out
+            raise RowError(
+                error.cause, error.row, self.settings.place(name or error.column)
+            ) from None
+        true, predicted = rows.sets.left_out
         rows.codes[ROW], rows.codes[COLUMN] = np.where(true == MISSING, NO_TRUTH, true), predicted
-        rows.all_count &= not self._cells.left_out.any()
+        rows.all_count &= not rows.sets.left_out.any()
 
-    def cells_of(self, rows: Rows) -> Entries:
-        cells, self._cells = self._cells, None
+    def spread(self, rows: Rows) -> Array:
+        cells = rows.sets
         assert cells is not None
-        codes = np.vstack(
-            [cells.spread(rows.codes[PANE]), cells.spread(rows.codes[SLICE]), cells.codes]
-        )
-        return Entries(codes, None, {name: cells.spread(s) for name, s in rows.sums.items()})
+        rows.codes = np.vstack([*map(cells.spread, rows.codes[:ROW]), cells.codes])
+        rows.weights = None if rows.weights is None else cells.spread(rows.weights)
+        if self.settings.retention is not None:
+            order = cells.spread(np.arange(cells.lengths.shape[1])).argsort(kind="stable")
+            rows.codes = rows.codes[:, order]
+            rows.weights = None if rows.weights is None else rows.weights[order]
+        return cells.named
 
-    def events_in(self, cells: Entries) -> Entries:
-        return cells[cells.codes[ROW] == EVENT_ROW]
+    def counts_events(self, rows: Array) -> Array:
+        is_whole: Array = rows == EVENT_ROW
+        return is_whole
 
-    def values(self) -> tuple[list[Any], list[Any]]:
-        return list(self._labels.values), list(self._sets.columns.values)
+    def values(self) -> tuple[Sequence[Any], Sequence[Any]]:
+        return list(self.labels.values), list(self.sets.columns.values)
 
-    def adopt(self, rows: list[Any], columns: list[Any]) -> tuple[Array, Array]:
+    def adopt(self, rows: Sequence[Any], columns: Sequence[Any]) -> tuple[Array, Array]:
         if not all(type(triple) is int and 0 <= triple < 2 * NO_ANSWER for triple in columns):
             raise InputError("an outcome is not a number of labels")
-        codes = map(self._labels.code, rows), map(self._sets.columns.code, columns)
+        codes = map(self.labels.code, rows), map(self.sets.columns.code, columns)
         return np.fromiter(codes[0], np.int32), np.fromiter(codes[1], np.int32)
 
     def forget(self) -> None:
-        self._sets.forget()
+        self.sets.forget()
 
-    def reading(self, events: EventsByValue) -> Reading:
-        values, rules = self._labels.values[1:], self.settings.rules
+    def save(self, out: SavedColumns, rows: Coded, columns: Coded) -> None:
+        out.write_coded("label", *rows)
+        if not self.settings.is_alone:
+            out.write_coded("outcome", *columns)
+            return
+        triples = np.array(columns[1])[columns[0]]
+        for name, numbers in zip(_OUTCOMES, unpacked(triples), strict=True):
+            out.write(name, numbers)
+        if (triples >= NO_ANSWER).any():
+            out.write("unanswered", triples >= NO_ANSWER)
+
+    def load(self, saved: SavedColumns) -> tuple[Coded, Coded]:
+        rows = saved.read_coded("label")
+        labels = rows[1]
+        if len(set(labels)) < len(labels):
+            raise ValueError("a label is null or repeated")
+        if not self.settings.is_alone:
+            return rows, saved.read_coded("outcome")
+        outcomes = np.array([saved.read(name, np.int64) for name in _OUTCOMES])
+        if ((outcomes < 0) | (outcomes > len(labels))).any():
+            raise ValueError("a cell has impossible outcomes")
+        own = packed(outcomes)
+        if "unanswered" in saved:
+            own[saved.read("unanswered", np.bool_)] |= NO_ANSWER
+        triples, places = np.unique(own, return_inverse=True)
+        return rows, (places, triples.tolist())
+
+    def check_loaded(self, cells: Entries) -> None:
+        """In each pane and slice, the labels' cells must add up to what the events' say."""
+        labels, rows, events = len(self.labels) - 1, cells.codes[ROW], cells.events
+        if self.settings.is_alone and not all(
+            map(self.settings.rules.allows, self.labels.values[1:])
+        ):
+            raise ValueError("a label is not declared")
+        places = cells.codes[PANE].astype(np.int64) << 32 | cells.codes[SLICE]
+        groups = np.unique(places, return_inverse=True)[1]
+        triples = np.array(self.sets.columns.values, np.int64)[cells.codes[COLUMN]]
+        outcomes, whole = unpacked(triples), rows == EVENT_ROW
+        sizes = outcomes.sum(axis=0)
+        if (sizes > labels).any() or ((sizes != 1) | (triples >= NO_ANSWER))[~whole].any():
+            raise ValueError("a cell has impossible outcomes")
+        gaps = np.zeros((groups.max(initial=0) + 1, 3), np.int64)
+        np.add.at(gaps, groups, (outcomes * np.where(whole, events, -events)).T)
+        _, firsts, places = np.unique(groups * (labels + 1) + rows, True, True)
+        sizes = np.bincount(groups, events * whole)
+        if gaps.any() or (np.bincount(places, events) > sizes[groups[firsts]]).any():
+            raise ValueError("the counts of labels and of events disagree")
+
+    def reading(self, events: EventsByValue) -> SetReading:
+        values, rules = self.labels.values[1:], self.settings.rules
         if rules.labels is not None:
             rules, (labels, _, _) = resolved(rules, values, [], events)
         else:
             labels = _unfused(values)
-        return SetReading(rules, labels, np.array(self._sets.columns.values))
+        return SetReading(rules, labels, np.array(self.sets.columns.values))
 
     def _column(self, rows: Rows, name: str) -> SetColumn:
         separator, column = self.settings.multilabel, rows.columns[name]
+        if isinstance(column, SetColumn):
+            return column
         if isinstance(separator, str):
             column = split_sets(column, separator)
         while True:
@@ -130,19 +195,22 @@ class SetKind(Kind):
                 bad = np.array([_is_one_value(value) for value in column])
                 bad[error.row] = True
                 hint = "; for text, give the separator as multilabel='|' (--separator)"
-                rows.refuse(bad, name, lambda row, cause=error.cause + hint: cause)  # type: ignore[misc]
+                causes = dict.fromkeys(np.flatnonzero(bad).tolist(), error.cause + hint)
+                rows.refuse(bad, self.settings.place(name), causes.__getitem__)
                 column = [None if skip else v for skip, v in zip(bad, column, strict=True)]
 
     def _indicator_columns(self, rows: Rows, columns: list[SetColumn]) -> list[SetColumn]:
         """Without declared labels, the rows so far, or else most of these, give their number."""
         lengths = np.concatenate([column.lengths for column in columns])
-        width = len(self._labels) - 1 or int(np.bincount(lengths, lengths > 0).argmax())
+        width = len(self.labels) - 1 or int(np.bincount(lengths, lengths > 0).argmax())
         names, found = list(self.settings.rules.labels or range(width)), []
         for column, name in zip(columns, self._names, strict=True):
             indicators, is_bad = as_indicators(column, names)
             if is_bad.any():
                 rows.refuse(
-                    is_bad, name, lambda row: f"this is not {len(names):,} values of 0 or 1"
+                    is_bad,
+                    self.settings.place(name),
+                    lambda row: f"this is not {len(names):,} values of 0 or 1",
                 )
             found.append(indicators)
         return found
@@ -158,11 +226,11 @@ class SetKind(Kind):
             return MISSING
         if self._declared is None:
             is_missing = isinstance(label, Spelling) and label.is_never_a_class
-            return MISSING if is_missing else self._labels.code(label)
+            return MISSING if is_missing else self.labels.code(label)
         if (place := self._declared.place(label)) is None:
-            return UNDECLARED
+            return undeclared(self.settings, label)
         declared = self._declared.labels[place]
-        return self._labels.code(as_spelling(declared) if isinstance(label, Spelling) else label)
+        return self.labels.code(as_spelling(declared) if isinstance(label, Spelling) else label)
 
     def _label(self, value: Any) -> Label | Spelling | None:
         """Labels meet within their event, so 1 and "1" must be one from the start."""
@@ -216,7 +284,7 @@ class SetReading(Reading):
     def measure(
         self, cells: Entries, metrics: Sequence[str], per_class: bool, z: float | None = None
     ) -> Measured:
-        groups = LabelSetGroups(cells, self._triples, len(self.labels))
+        groups = self.groups(cells)
         counts, values = groups.counts, {}
         chosen = None if self.over is None else places(self.over, [None, *self.labels])
         for name in metrics:
@@ -264,7 +332,11 @@ class SetReading(Reading):
         group = cells.at(np.zeros(len(cells), np.int32), *cells.codes[1:])
         return LabelSetGroups(group, self._triples, len(self.labels)).design_effect()
 
-    def snapshot(self, cells: Entries) -> MultilabelSnapshot:
-        counts = MultilabelCounts(self._rules)
-        counts.add_contents(self.labels, self._triples, cells)
-        return MultilabelSnapshot._around(counts)
+    def groups(self, cells: Entries) -> LabelSetGroups:
+        """One group always exists, even to have no events."""
+        nothing = Entries(np.array([[0], [EVENT_ROW], [TP]]), np.zeros(1, np.int64))
+        return LabelSetGroups(cells if len(cells) else nothing, self._triples, len(self.labels))
+
+    def alone(self, cells: Entries) -> Table:
+        kind = SetKind(Settings.alone(self._rules, pred="y_pred", multilabel=True))
+        return table_of(kind, [None, *self.labels], self._triples.tolist(), cells)

@@ -7,17 +7,14 @@ results are read, so neither order nor sharding matters, and one odd value chang
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from functools import cache
 from typing import Any, NamedTuple
 
-from streamcm.arrays import Array
+from streamcm.counting.kind import EventsByValue
 from streamcm.inputs.labels import Label, Spelling, composed, listed
 from streamcm.inputs.spellings import any_spelled, as_spelling
-
-# How many events have each true value, and each predicted one. Asking may cost a pass over them.
-EventsByValue = Callable[[], tuple[Array, Array]]
 
 _WITNESSES = 3
 

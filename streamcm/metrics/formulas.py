@@ -90,3 +90,14 @@ def covariances(tp: N, fp: N, fn: N, tn: N) -> tuple[N, N, N]:
 
 def correlation(covariance: N, true_variance: N, predicted_variance: N) -> tuple[N, N]:
     return covariance, (true_variance * predicted_variance) ** 0.5
+
+
+# One event's set of labels: terms to sum over events.
+
+
+def exact_match(tp: N, fp: N, fn: N, tn: N) -> tuple[N, N]:
+    return fp + fn == 0, 1
+
+
+def wrong_labels(tp: N, fp: N, fn: N, tn: N) -> tuple[N, N]:
+    return fp + fn, tp + fp + fn + tn

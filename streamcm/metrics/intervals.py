@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from numbers import Real
-from statistics import NormalDist
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -56,6 +55,8 @@ class Bounds(NamedTuple):
 
 def normal_quantile(level: Any) -> float:
     """How many standard errors a two-sided interval reaches."""
+    from statistics import NormalDist
+
     if isinstance(level, bool) or not isinstance(level, Real) or not 0 < float(level) < 1:
         raise InputError(f"a confidence level is between 0 and 1, such as 0.95, not {shown(level)}")
     return -NormalDist().inv_cdf((1 - float(level)) / 2)

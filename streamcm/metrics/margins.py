@@ -108,3 +108,12 @@ def _divided(question: Question, numerator: N, denominator: N) -> Array:
     if question.gives_count:
         return np.asarray(numerator)
     return ratio(numerator, denominator, question.undefined)
+
+
+def class_totals(true: Array, predicted: Array, amounts: Array, slots: int) -> Array:
+    """Rows tp, fp and fn, for cells whose classes are given as slots."""
+    totals, missed = np.zeros((3, slots), amounts.dtype), amounts * (true != predicted)
+    np.add.at(totals[0], true, amounts - missed)
+    np.add.at(totals[1], predicted, missed)
+    np.add.at(totals[2], true, missed)
+    return totals

@@ -13,38 +13,15 @@ from functools import cached_property
 
 import numpy as np
 
-from streamcm.arrays import Array, ratio
+from streamcm.arrays import Array, ratio, run_starts
 from streamcm.errors import InputError, shown
-from streamcm.metrics.catalog import METRICS, Metric
-from streamcm.metrics.formulas import N
+from streamcm.metrics.catalog import METRICS, SET_METRICS
 from streamcm.metrics.margins import Margins, RaggedMargins, one_against_rest
 from streamcm.metrics.question import AVERAGES, Question, ask, split_average
 
 EVENT_ROW = 0
 
 
-def _exact_match(tp: N, fp: N, fn: N, tn: N) -> tuple[N, N]:
-    return fp + fn == 0, 1
-
-
-def _wrong_labels(tp: N, fp: N, fn: N, tn: N) -> tuple[N, N]:
-    return fp + fn, tp + fp + fn + tn
-
-
-# These join the per-class metrics of the catalog. Their terms are summed over events.
-SET_METRICS = {
-    metric.name: metric
-    for metric in (
-        Metric("subset_accuracy", "matrix", "Share of events with every label right", _exact_match),
-        Metric(
-            "hamming_loss",
-            "matrix",
-            "Share of (event, label) decisions that are wrong",
-            _wrong_labels,
-            higher_is_better=False,
-        ),
-    )
-}
 _PER_LABEL = [name for name, metric in METRICS.items() if metric.scope == "class"]
 
 
@@ -118,15 +95,14 @@ class SetCounts:
     @cached_property
     def margins(self) -> RaggedMargins:
         """A slot for each row of each group. That of `EVENT_ROW` is empty and joins no average."""
-        is_first = np.diff(self.groups, prepend=-1) | np.diff(self.rows, prepend=-1)
-        slots = np.flatnonzero(is_first)
-        rows, outcomes = self.rows[slots], self.triples * (self.rows != EVENT_ROW)
-        tp, fp, fn = np.add.reduceat(outcomes * self.amounts, slots, axis=1)
+        slots = run_starts(self.groups, self.rows)
+        rows = self.rows[slots]
         is_label = rows != EVENT_ROW
+        tp, fp, fn = np.add.reduceat(self.triples * self.amounts, slots, axis=1) * is_label
         margins = RaggedMargins(tp, fp, fn, is_label, rows, np.flatnonzero(~is_label))
         margins.total = self.total_weight
         # Whole numbers tell where a label is in every event, and weights would leave residue.
-        involved = np.add.reduceat(outcomes.sum(axis=0) * self.events, slots)
+        involved = np.add.reduceat(self.events, slots) * is_label
         rest = (margins.spread(margins.total) - tp - fp - fn).clip(min=0)
         margins.tn = rest * (involved < margins.spread(self.n))
         return margins

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from numbers import Real
 
 from streamcm.errors import InputError, shown
 from streamcm.metrics import formulas
-from streamcm.metrics.catalog import METRICS, Metric
+from streamcm.metrics.catalog import LABEL_METRICS, SCORE_METRICS, Metric
 from streamcm.metrics.formulas import N, Terms, quotient
 
 AVERAGES = ("macro", "micro", "weighted")
 FEW_CLASSES = 48  # up to here, Python numbers answer sooner than arrays
 _OTHER_NAMES = {"sensitivity": "recall", "tpr": "recall", "ppv": "precision", "tnr": "specificity"}
 _OTHER_NAMES |= {"iou": "jaccard", "dice": "f1", "acc": "accuracy", "matthews": "mcc"}
+TOP_K = re.compile(r"top_([0-9]{1,9})_accuracy")
+MEAN_AUC = re.compile(r"(?:(macro|weighted)_)?roc_auc")
 _F_WITH_BETA = re.compile(r"f(\d{1,9}(?:\.\d+)?)")
 
 
@@ -44,8 +45,14 @@ class Question:
     def gives_count(self) -> bool:
         return self.metric.is_count and self.average in (None, "micro")
 
-    def of_class(self, tp: float, fp: float, fn: float, tn: float) -> float:
-        return self._divided(*self.formula(tp, fp, fn, tn))
+    @cached_property
+    def coefficients(self) -> list[float] | None:
+        """Of tp, fp, fn and tn in a class's top, then in its bottom, if the formula is linear."""
+        if self.metric.scope != "class":
+            return None
+        units = [self.formula(*(float(place == unit) for place in range(4))) for unit in range(4)]
+        tops, bottoms = ([float(terms[side]) for terms in units] for side in (0, 1))
+        return tops + ([0.0] * 4 if self.metric.is_count else bottoms)
 
     def of_classes(self, outcomes: Iterable[Sequence[float]], total: float) -> float:
         """From the tp, fp and fn of each class that joins, as Python numbers. There is one."""
@@ -77,6 +84,13 @@ def ask(
             f"zero_division must be a finite number or NaN, not {shown(zero_division)}"
         )
     return _ask(name, average, beta, zero_division)
+
+
+def class_question(name: str, zero_division: float | None = None) -> Question:
+    question = ask(name, zero_division=zero_division)
+    if not question.needs_class:
+        raise InputError(f"{name} has no value for each class; use one such as 'recall' or 'f1'")
+    return question
 
 
 def is_average(name: str) -> bool:
@@ -111,11 +125,11 @@ def _ask(
     base, average = split_average(name, average, AVERAGES)
     if beta is not None and base != "fbeta":
         raise InputError(f"beta= belongs to fbeta, not to {shown(name)}")
-    if base not in METRICS and (spelled := _F_WITH_BETA.fullmatch(base)):
+    if base not in LABEL_METRICS and (spelled := _F_WITH_BETA.fullmatch(base)):
         base, beta = "fbeta", float(spelled[1])
-    if base not in METRICS:
+    if base not in LABEL_METRICS:
         raise InputError(_unknown(name))
-    metric = METRICS[base]
+    metric = LABEL_METRICS[base]
     if average is not None and metric.scope != "class":
         raise InputError(f"{base} describes the whole matrix, so it has no {average} average")
 
@@ -143,17 +157,20 @@ def _ask(
 
 
 def _unknown(name: str) -> str:
-    from streamcm.metrics.score_catalog import SCORE_METRICS  # which builds on this module
+    if name in SCORE_METRICS:
+        return f"{name} needs scores: score= (--score), or a ScoreHistogram"
+    if TOP_K.fullmatch(name) or MEAN_AUC.fullmatch(name):
+        return f"{name} needs probabilities= (--probabilities), or a ClassProbabilities"
 
-    per_class = [metric.name for metric in METRICS.values() if metric.scope == "class"]
-    names = [*METRICS, *(f"{average}_{base}" for average in AVERAGES for base in per_class)]
+    import difflib
+
+    per_class = [metric.name for metric in LABEL_METRICS.values() if metric.scope == "class"]
+    names = [*LABEL_METRICS, *(f"{average}_{base}" for average in AVERAGES for base in per_class)]
     words = [_OTHER_NAMES.get(word, word) for word in name.lower()[:80].split("_")]
     ours = "_".join(sorted(words, key=lambda word: word not in AVERAGES))  # as for "f1_macro"
     nearest = difflib.get_close_matches(ours, names, n=1, cutoff=0.7)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    if name in SCORE_METRICS:
-        hint = " That needs scores: score= (--score), or a ScoreHistogram."
     return (
-        f"no metric is called {shown(name)}.{hint} The names are {', '.join(METRICS)}; "
+        f"no metric is called {shown(name)}.{hint} The names are {', '.join(LABEL_METRICS)}; "
         "those for one class also take macro_, micro_ or weighted_ in front"
     )

@@ -10,7 +10,7 @@ from streamcm.arrays import Array, ranks_in, ratio
 from streamcm.counting.axes.panes import TIMELESS
 from streamcm.counting.codes.vocabulary import MISSING
 from streamcm.counting.rows import PANE, ROW
-from streamcm.counting.table import Export, Table
+from streamcm.counting.table import Table
 from streamcm.inputs.times.windows import Window, iso
 
 _COVERAGE_MEMORY = 64
@@ -42,7 +42,8 @@ def incomplete_panes(counts: Table, rows: Array) -> Array:
         return np.empty(0, np.int64)
     starts, window = counts.panes.starts(), counts.settings.window
     labelled, events = np.zeros((2, len(starts)))
-    for part in counts.cells.frozen().chunks():
+    for part in counts.frozen().chunks():
+        part = counts.kind.events_in(part)
         has_label = rows[part.codes[ROW]] != MISSING
         events += np.bincount(part.codes[PANE], part.events, len(starts))
         labelled += np.bincount(part.codes[PANE], part.events * has_label, len(starts))
@@ -56,10 +57,11 @@ def incomplete_panes(counts: Table, rows: Array) -> Array:
     return np.sort(order[waits])
 
 
-def without_panes(export: Export, panes: Array) -> Export:
+def without_panes(table: Table, panes: Array) -> Table:
+    export = table.export()
     cells = export.cells.only(np.setdiff1d(np.arange(len(export.starts)), panes))
-    events = sum(int(part.events.sum()) for part in cells.chunks())
-    return replace(export, cells=cells, events=events)
+    events = sum(int(table.kind.events_in(part).events.sum()) for part in cells.chunks())
+    return table.filled_from(replace(export, cells=cells, events=events))
 
 
 def incomplete_text(starts: Array, window: Window | None) -> str | None:

@@ -1,19 +1,19 @@
-"""A monitor's counts at one moment, chosen by time and slice, to be read outside its lock."""
+"""A table's counts at one moment, chosen by time and slice, to be read outside its lock."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.matrix_reads import AWAITING_LABEL
 from streamcm.arrays import Array
 from streamcm.counting.axes.slices import as_slice
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
-from streamcm.counting.rows import COLUMN, PANE, ROW, SLICE
+from streamcm.counting.holder import Held, Holder, held, holding
+from streamcm.counting.rows import AWAITING_LABEL, COLUMN, PANE, ROW, SLICE
 from streamcm.counting.table import Table
 from streamcm.errors import InputError, shown
 from streamcm.inputs.columns import is_scalar
@@ -21,31 +21,40 @@ from streamcm.inputs.labels import Spelling, composed, listed
 from streamcm.inputs.spellings import any_spelled, as_spelling, comparable, resolved_slices
 from streamcm.inputs.times.reader import TimeReader
 from streamcm.inputs.times.windows import Window, iso
-from streamcm.query.completeness import incomplete_panes
-
-if TYPE_CHECKING:
-    from streamcm.counting.kind import AnySnapshot
+from streamcm.kinds.reading import Reading
+from streamcm.query.completeness import incomplete_panes, incomplete_text, without_panes
 
 
 class View:
-    def __init__(self, counts: Table, start: int | None = None, end: int | None = None):
-        self.settings, self.horizon = counts.settings, counts.panes.horizon
-        self.start, self.end, self.label_status = start, end, counts.label_status
-        self.starts = counts.panes.starts()
+    """Hold the lock until `freeze`."""
+
+    def __init__(self, table: Table, start: int | None = None, end: int | None = None):
+        self.settings, self.horizon = table.settings, table.panes.horizon
+        self.start, self.end, self.label_status = start, end, table.label_status
+        self.starts = table.panes.starts()
         self.in_range = np.ones(len(self.starts), bool)
         if start is not None:
             self.in_range &= self.starts >= start
         if end is not None:
             self.in_range &= self.starts < end
-        self.slice_count, self._slices = len(counts.slices), counts.slices.values()
-        self.reading = counts.reading()
-        self.incomplete_panes = incomplete_panes(counts, self.reading.rows)
+        self.slice_count, self._slices = len(table.slices), table.slices.values()
+        self.reading = table.reading()
+        self.incomplete_panes = incomplete_panes(table, self.reading.rows)
 
-    def freeze(self, counts: Table, panes: Array | None = None) -> View:
-        """Take the cells of the marked panes, by default all in range. Hold the lock."""
+    def freeze(self, table: Table, panes: Array | None = None) -> View:
+        """Take the cells of the marked panes, by default all in range."""
         panes = self.in_range if panes is None else panes
-        self.cells = counts.cells.frozen(None if panes.all() else np.flatnonzero(panes))
+        self.cells = table.frozen(None if panes.all() else np.flatnonzero(panes))
         return self
+
+    def measuring(self, metrics: Any, per_class: bool, average_over: Any = None) -> list[str]:
+        """Check the metrics, and choose the classes of their averages. Returns their names."""
+        is_many = isinstance(metrics, Iterable) and not isinstance(metrics, str)
+        asked = None if metrics is None else list(dict.fromkeys(metrics if is_many else [metrics]))
+        names = self.reading.check(asked, per_class)
+        if average_over is not None:
+            self.reading = self.reading.averaging_over(average_over, names, per_class)
+        return names
 
     def slice_values(self, name: str) -> list[Any]:
         """A column's value in each slice."""
@@ -81,41 +90,51 @@ class View:
             chosen &= np.fromiter(map(set(wanted).__contains__, values), bool, len(values))
         return chosen
 
-    def resolved(self, panes: Array, slices: Array, only: Array | None = None) -> Iterator[Entries]:
-        """The cells under other pane and slice codes, without those that get a negative one."""
-        for part in (self.cells if only is None else self.cells.only(only)).chunks():
-            yield part.mapped(panes, slices, self.reading.rows, self.reading.columns).counted()
+    def _everywhere(self, slices: Array) -> Iterator[Entries]:
+        """The labelled cells of these slices as (row, column), as they are read."""
+        reading, panes = self.reading, np.zeros(len(self.starts), np.int32)
+        for part in self.cells.chunks():
+            part = part.mapped(panes, slices, reading.rows, reading.columns).counted()
+            yield part.at(part.codes[ROW], part.codes[COLUMN])
 
-    def snapshot(self, where: Mapping[str, Any] | None) -> AnySnapshot:
+    def unanswered(self) -> int:
+        """How many events count as misses for want of a prediction."""
+        parts = self._everywhere(np.zeros(self.slice_count, np.int32))
+        return sum(map(self.reading.unanswered_in, parts))
+
+    def alone(self, where: Mapping[str, Any] | None) -> Table:
+        """The chosen slices together, as an accumulator's table."""
         total = Cells(*self.reading.sizes)
         slices = self.chosen_slices(where).astype(np.int32) - 1
-        for part in self.resolved(np.zeros(len(self.starts), np.int32), slices):
-            total.add(part.at(part.codes[ROW], part.codes[COLUMN]))
-        snapshot = self.reading.snapshot(total.entries())
-        if self.label_status is not None:
-            counts: Any = snapshot._counts  # never those of label sets, which are not joined
-            for part in self.cells.chunks():
-                part = part[slices[part.codes[SLICE]] == 0]
-                is_open = np.isin(part.codes[PANE], self.incomplete_panes)
-                for reason, cells in (
-                    ("unlabelled", part[~is_open]),
-                    (AWAITING_LABEL, part[is_open]),
-                ):
-                    counts.left_out[reason] += self.reading.unreadable(cells)["missing_label"]
-        return snapshot
+        for part in self._everywhere(slices):
+            total.add(part)
+        table = self.reading.alone(total.entries())
+        for part in self.cells.chunks() if self.label_status is not None else ():
+            part = part[slices[part.codes[SLICE]] == 0]
+            is_open = np.isin(part.codes[PANE], self.incomplete_panes)
+            for reason, cells in ("unlabelled", part[~is_open]), (AWAITING_LABEL, part[is_open]):
+                table.left_out[reason] += self.reading.unreadable(cells)["missing_label"]
+        return table
 
 
-def unanswered(view: View) -> int:
-    """How many of a frozen view's events count as misses for want of a prediction."""
-    everywhere = (np.zeros(size, np.int32) for size in (len(view.starts), view.slice_count))
-    return sum(map(view.reading.unanswered_in, view.resolved(*everywhere)))
+def complete_part(state: Held, start: Any = None, end: Any = None) -> tuple[Held, str | None]:
+    """A state without its windows whose labels are incomplete, and a sentence on those in range."""
+    window = state.settings.window
+    with held(state) as table:
+        if table.label_status is None:
+            return state, None
+        view = View(table, *time_range(table, start, end, window))
+        panes = view.incomplete_panes
+        rest = without_panes(table, panes) if len(panes) else None
+    note = incomplete_text(view.starts[panes[view.in_range[panes]]], window)
+    return state if rest is None else holding(type(state), rest), note
 
 
 def unreadable(counts: Table) -> Counter[str]:
     """Events that are in the cells, but lack their truth or turned out to be unusable."""
     reading, reasons = counts.reading(), Counter[str]()
     if (reading.rows < 0).any() or (reading.columns < 0).any():
-        for part in counts.cells.frozen().chunks():
+        for part in counts.frozen().chunks():
             reasons += reading.unreadable(part)
     return reasons
 
@@ -174,3 +193,8 @@ def _check_kinds(name: str, values: Sequence[Any], wanted: Sequence[Any]) -> Non
             raise InputError(
                 f"where gives {shown(value)} for {shown(name)}, whose values are like {shown(held)}"
             )
+
+
+def reading_of(state: Holder) -> Reading:
+    with held(state) as table:
+        return table.reading()

@@ -2,52 +2,42 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterable
-
 import numpy as np
 import pyarrow as pa
 
 from streamcm.arrays import Array
-from streamcm.counting.codes.vocabulary import MISSING
 from streamcm.counting.entries import Entries
 from streamcm.errors import InputError
 from streamcm.inputs.arrow import to_arrow, values_to_arrow
-from streamcm.query.view import View
-from streamcm.query.window_plan import WindowPlan
-
-Grouped = Callable[[View], Iterable[tuple[Array, Array, Entries]]]
+from streamcm.query.grouped import Grouped
 
 
 class Waiting:
-    """The unlabelled predictions, under the keys of their rows: window x slices + slice."""
+    """The unlabelled predictions by predicted class, under the ascending keys of their groups."""
 
-    def __init__(self, view: View, plan: WindowPlan, grouped: Grouped, slice_count: int) -> None:
-        self._view, self._plan = view, plan
+    def __init__(self, grouped: Grouped, panes: Array | None = None) -> None:
+        self._view, self._plan = grouped.view, grouped.plan
         try:
-            matrix, _, predicted = view.reading.as_matrix("")
+            matrix, _, predicted = grouped.view.reading.as_matrix("")
             self._labels = matrix.labels
         except InputError:  # scores without a threshold predict no class
-            predicted, self._labels = np.zeros(view.reading.sizes[1], np.int32), []
-        unlabelled = copy.copy(view)
-        reading = unlabelled.reading = copy.copy(view.reading)
-        reading.rows = (reading.rows == MISSING).astype(np.int32) - 1
-        reading.columns = np.append(predicted, np.int32(-1))[reading.columns.clip(min=-1)]
-        reading.sizes = 1, len(self._labels) + 1
-        keys, parts = [np.empty(0, np.int64)], [Entries.none(3)]
-        for windows, slices, cells in grouped(unlabelled):
-            keys.append((windows.astype(np.int64) * slice_count + slices)[cells.codes[0]])
-            parts.append(cells)
-        self.keys, self._cells = np.concatenate(keys), Entries.joined(parts)
+            predicted, self._labels = np.zeros(grouped.view.reading.sizes[1], np.int32), []
+        parts = list(grouped.unlabelled(predicted, panes))
+        keys = np.concatenate(
+            [np.empty(0, np.int64), *(grouped.keys(p)[p.cells.codes[0]] for p in parts)]
+        )
+        order = keys.argsort(kind="stable")
+        self.keys = keys[order]
+        self.cells = Entries.joined([Entries.none(3), *(part.cells for part in parts)])[order]
 
     def columns(self, keys: Array, windows: Array) -> list[tuple[str, pa.Array]]:
         starts, stops = self.keys.searchsorted(keys), self.keys.searchsorted(keys, "right")
-        totals = np.concatenate([[0], self._cells.events.cumsum()])
+        totals = np.concatenate([[0], self.cells.events.cumsum()])
         unlabelled = totals[stops] - totals[starts]
         columns = [("unlabelled", to_arrow(unlabelled))]
         if self._labels:
-            answered = self._cells.codes[2] < len(self._labels)
-            cells, own = self._cells[answered], self.keys[answered]
+            answered = self.cells.codes[2] < len(self._labels)
+            cells, own = self.cells[answered], self.keys[answered]
             starts, stops = own.searchsorted(keys), own.searchsorted(keys, "right")
             offsets = np.concatenate([[0], (stops - starts).cumsum()]).astype(np.int32)
             chosen = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
@@ -68,10 +58,7 @@ class Waiting:
         return is_past
 
 
-def incomplete_keys(view: View, plan: WindowPlan, grouped: Grouped, slice_count: int) -> Array:
-    """The keys of the rows that hold predictions whose labels are still coming."""
-    if not len(view.incomplete_panes):
-        return view.incomplete_panes
-    part = copy.copy(view)
-    part.cells = view.cells.only(view.incomplete_panes)
-    return Waiting(part, plan, grouped, slice_count).keys
+def incomplete_keys(grouped: Grouped) -> Array:
+    """The keys of the groups that hold predictions whose labels are still coming."""
+    panes = grouped.view.incomplete_panes
+    return Waiting(grouped, panes).keys if len(panes) else panes

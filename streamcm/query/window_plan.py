@@ -18,8 +18,19 @@ class WindowPlan:
     Only the windows marked `shown` give rows.
     """
 
-    def __init__(self, view: View, window: Window | None, *, cumulative: bool = False) -> None:
-        self.first = view.in_range.astype(np.int32) - 1
+    def __init__(
+        self,
+        view: View,
+        window: Window | None,
+        *,
+        cumulative: bool = False,
+        panes: Array | None = None,
+        with_baselines: bool = False,
+    ) -> None:
+        """Of the marked `panes`, or all in range. Baselines lie before the horizon."""
+        panes = view.in_range if panes is None else panes
+        horizon = None if with_baselines else view.horizon
+        self.first = panes.astype(np.int32) - 1
         self.starts = self.ends = np.array([TIMELESS])
         self.shown = np.ones(1, bool)
         self.window, self.span, self.cumulative = window, 1, cumulative
@@ -27,17 +38,18 @@ class WindowPlan:
             return
         if cumulative:
             window = Tumbling(window.every, window.tz)
-        horizon = TIMELESS + 1 if view.horizon is None else view.horizon
-        timed = np.flatnonzero(view.in_range & (view.starts >= horizon))
+        timed = np.flatnonzero(
+            panes & (view.starts >= (TIMELESS + 1 if horizon is None else horizon))
+        )
         self.window, self.span = window, window.span
         _check_recut(view, window, view.starts[timed])
-        panes = window.panes(view.starts[timed])[0]
-        starts, ends = _covering(window, np.unique(panes))
+        steps = window.panes(view.starts[timed])[0]
+        starts, ends = _covering(window, np.unique(steps))
         self.starts, self.ends = (np.concatenate([[TIMELESS], part]) for part in (starts, ends))
-        self.first[timed] = self.starts.searchsorted(panes) - (self.span - 1)
+        self.first[timed] = self.starts.searchsorted(steps) - (self.span - 1)
 
         # A window that reaches outside the range, or into what expired, would be incomplete.
-        earliest = max(t for t in (view.start, view.horizon, TIMELESS) if t is not None)
+        earliest = max(t for t in (view.start, horizon, TIMELESS) if t is not None)
         self.shown = (self.starts >= earliest) & (view.end is None or self.ends <= view.end)
         self.shown[0] = True
         if self.span == 1:

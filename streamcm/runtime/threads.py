@@ -38,7 +38,8 @@ def shares(rows: int, smallest: int) -> list[slice]:
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Do the items side by side, and raise the earliest one's error.
 
-    No pool outlives the call, so a process can fork afterwards.
+    No pool outlives the call, so a process can fork afterwards. `ThreadPoolExecutor` would refuse
+    the work once the main thread has ended.
     """
     results: dict[int, Result] = {}
     errors: dict[int, Exception] = {}

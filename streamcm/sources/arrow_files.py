@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 
@@ -56,7 +55,7 @@ def _read_range(indices: range, size: int, file: File, request: Request) -> Iter
 
 
 def _read_file(
-    handle: Any, indices: range | None, size: int, file: File, request: Request
+    handle: pa.NativeFile, indices: range | None, size: int, file: File, request: Request
 ) -> Iterator[Batch]:
     schema = pa.ipc.open_file(handle).schema
     paths = locate(request.columns, list(paths_of(schema)), file)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamcm.analysis.compare.counts import PairedCounts
+from streamcm.analysis.compare.paired import PairedCounts
 from streamcm.analysis.compare.ranking import check_names, paired_ranking
 from streamcm.metrics.intervals import normal_quantile
 from streamcm.sources.evaluate import _count_batch

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -14,6 +14,9 @@ from streamcm.sources.columns import locate, paths_of
 from streamcm.sources.locations import File
 from streamcm.sources.pieces import Batch, Request
 from streamcm.sources.typed import typed_batches
+
+if TYPE_CHECKING:
+    from deltalake import DeltaTable
 
 
 def read_table(file: File, request: Request) -> Iterator[Batch]:
@@ -30,7 +33,7 @@ def current_files(file: File) -> set[str]:
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[Any]:
+def _opened(file: File) -> Iterator[DeltaTable]:
     deltalake = import_extra("deltalake", "delta")
     try:
         yield deltalake.DeltaTable(file.delta_uri)

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
 
-from streamcm.accumulators.monitor import Monitor
+from streamcm.accumulators.monitor import Monitor, take_over
+from streamcm.counting.holder import held, holding, table_in
 from streamcm.counting.settings import Settings
 from streamcm.counting.table import Table
 from streamcm.errors import InputError, RowError
+from streamcm.kinds.tables import new_table
 from streamcm.runtime.jit import expect_work
 from streamcm.runtime.threads import thread_count
 from streamcm.sources.files import Piece, plan
@@ -67,19 +69,19 @@ def evaluate(
         counted_by=checked,
     )
     report = reporter(progress, pieces)
-    monitor = Monitor._around(Table(checked))
+    monitor = holding(Monitor, new_table(checked))
     if files := [piece for piece in pieces if not piece.local]:
         partials = (
             _on_threads(checked, files, report)
             if executor is None
             else _on_executor(checked, files, report, executor)
         )
-        monitor._absorb_counts(_tree_merged(partials))
+        take_over(monitor, _tree_merged(partials))
     # A pipe may never end, so it goes straight to the monitor, where keep= bounds its memory.
     for piece in pieces:
         for batch in piece.batches() if piece.local else ():
-            _count_batch(monitor._counts, piece, batch)
-            monitor._settled(exactly=False)
+            with held(monitor, exactly=False) as table:
+                _count_batch(table, piece, batch)
             report(batch.progress)
     refuse_strays(monitor, pieces, pieces)
     return monitor
@@ -123,20 +125,20 @@ def _on_executor(
     )
     for task, partial in zip(tasks, done, strict=True):
         report(sum(piece.size or 0 for piece in task))
-        yield partial._counts
+        yield table_in(partial)
 
 
 def _count_elsewhere(settings: Settings, pieces: Sequence[Piece]) -> Monitor:
     """A monitor travels in its saved form. Only the whole, not one share, may expire windows."""
-    share = Monitor._around(_count(settings, pieces, lambda size: None))
-    share._expiry.note(share._counts)
-    return share
+    share = _count(settings, pieces, lambda size: None)
+    share.hold_expiry()
+    return holding(Monitor, share)
 
 
 def _count(
     settings: Settings, pieces: Sequence[Piece], after_batch: Callable[[int], None]
 ) -> Table:
-    counts = Table(settings)
+    counts = new_table(settings)
     for piece in pieces:
         for batch in piece.batches():
             _count_batch(counts, piece, batch)

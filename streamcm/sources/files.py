@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import ModuleType
-from typing import Any
 
 from streamcm.counting.settings import Settings
 from streamcm.errors import InputError, shown
 from streamcm.sources.formats import FORMATS
-from streamcm.sources.locations import File, Source, find_files
+from streamcm.sources.locations import File, Source
 from streamcm.sources.pieces import Batch, Dialect, Piece, Request, reading
+from streamcm.sources.search import find_files
 from streamcm.sources.streams import open_stream
 
 __all__ = ["Batch", "Dialect", "Piece", "plan"]
@@ -39,7 +39,7 @@ def plan(
     numbers: Sequence[str] = (),
     dialect: Dialect = _USUAL,
     skip_malformed: bool = False,
-    filesystem: Any = None,
+    filesystem: object = None,
     counted_by: Settings | None = None,
 ) -> list[Piece]:
     """Cut files into pieces whose batches hold `columns`, and every row exactly once.

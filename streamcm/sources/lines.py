@@ -10,14 +10,18 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from streamcm.arrays import Array
+from streamcm.counting.codes.interning import BYTES_OF_A_WORD, FIRST_BYTES, load
 from streamcm.errors import InputError
+from streamcm.runtime.jit import kernel
 from streamcm.sources.locations import File
 from streamcm.sources.streams import Stream
 
-BLOCK_BYTES = 2 << 20  # larger blocks fall out of the cache, and parse more slowly
+BLOCK_BYTES = 2 << 20
 LONGEST_LINE = 64 << 20
 _PROBE_BYTES = 1 << 12
-_THREAD_BYTES = 1 << 18
+ONES, _PLACES = np.uint64(0x0101010101010101), np.uint64(0x0001020304050607)
+_TOPS, _SPACES, _QUOTES = (ONES * np.uint64(byte) for byte in b'\x80 "')
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,61 @@ class Block:
         return replace(self, data=self.data[offset:], skipped=skipped, progress=0)
 
 
-def count(data: bytes | memoryview, byte: bytes) -> int:
-    """Like `bytes.count`, but faster, and without the GIL."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
+def count(data: bytes | memoryview, part: bytes) -> int:
+    """Like `bytes.count` for a byte or two different ones, but faster, and without the GIL."""
+    if run := _count.if_worthwhile(5e-10 * len(data)):
+        text = np.frombuffer(data, np.uint8)
+        text.flags.writeable = False  # one type for Numba, so one compilation
+        return int(run(text, text[len(part) - 1 :], part[0], part[-1]))
+    return bytes(data).count(part)
+
+
+@kernel()
+def _count(firsts: Array, lasts: Array, first: int, last: int) -> int:
+    found = 0
+    for start in range(0, len(lasts), 128):
+        few, left, right = np.uint8(0), firsts[start:], lasts[start : start + 128]
+        for at in range(len(right)):  # bytes vectorise most widely
+            few = np.uint8(few + ((left[at] == np.uint8(first)) & (right[at] == np.uint8(last))))
+        found += int(few)
+    return found
+
+
+def room_for(columns: int, data: bytes) -> Array:
+    """For each column to `keep` all of the data. NumPy would fault in huge pages every time."""
+    shape = columns, len(data) + 8
+    return np.ndarray(shape, np.uint8, pa.allocate_buffer(shape[0] * shape[1]))
+
+
+def word_at(data: Array, at: int) -> np.uint64:
+    """Eight bytes, with zeros for any past the end. The data has at least eight."""
+    last = len(data) - 8
+    return load(data, at) if at <= last else load(data, last) >> np.uint64(8 * (at - last) & 63)
+
+
+def plain_end(data: Array, at: int, marks: np.uint64) -> int:
+    """The place of the next quote, control character or ASCII byte that `marks` repeats."""
+    while True:
+        word = word_at(data, at)
+        # Each subtraction borrows first at the byte that it looks for.
+        found = ((word ^ _QUOTES) - ONES | (word ^ marks) - ONES | word - _SPACES) & ~word & _TOPS
+        if found:
+            first = (found & np.uint64(0) - found) >> np.uint64(7)
+            return at + int(np.int64(first * _PLACES >> np.uint64(56)))
+        at += 8
+
+
+def keep(data: Array, start: int, end: int, offsets: Array, text: Array, row: int) -> None:
+    """Append a value to its column's text, a word at a time."""
+    at = np.int64(offsets[np.uint64(row)])
+    offsets[np.uint64(row + 1)] = at + end - start
+    while start < end:
+        word, first = word_at(data, start), np.uint64(at)
+        if not word:  # never, but the exit keeps LLVM from vectorising so short a loop
+            break
+        for place, shift in BYTES_OF_A_WORD:
+            text[first + place] = word >> shift & FIRST_BYTES[1]
+        at, start = at + 8, start + 8
 
 
 def stream_blocks(file: File, stream: Stream, newline: bytes, lines: int = 0) -> Iterator[Block]:
@@ -65,10 +121,10 @@ def stream_blocks(file: File, stream: Stream, newline: bytes, lines: int = 0) ->
 
 
 def range_blocks(
-    file: File, handle: pa.NativeFile, start: int, stop: int, newline: bytes, scale: int = 1
+    file: File, handle: pa.NativeFile, start: int, stop: int, newline: bytes
 ) -> Iterator[Block]:
     """The lines from `start` to `stop`, which are both at the start of a line or the file's end."""
-    size = BLOCK_BYTES * scale
+    size = 2 * BLOCK_BYTES  # nothing waits on a stored file, and fewer blocks cost less
     while start < stop:
         # Finding the end first saves copying the block to trim it.
         end = stop
@@ -94,16 +150,6 @@ def line_start(file: File, handle: pa.NativeFile, offset: int, newline: bytes) -
         if position - offset > LONGEST_LINE:
             _check_length(file, position - offset, _lines_before(file, offset, newline))
     return file.size
-
-
-def parser_input(data: bytes, *, use_threads: bool) -> tuple[pa.Buffer, int]:
-    """The buffer for one of pyarrow's parsers, and the block size to parse it with."""
-    if not use_threads:
-        return pa.py_buffer(data), len(data) + 1
-    # Arrow's threads abort the process if they release Python's memory while it is exiting.
-    copy = pa.allocate_buffer(len(data))
-    pa.FixedSizeBufferWriter(copy).write(data)
-    return copy, _THREAD_BYTES
 
 
 def _chunks(file: File, stream: Stream) -> Iterator[bytes]:

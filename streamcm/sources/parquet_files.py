@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -48,7 +47,12 @@ def _read_groups(
 
 
 def _read(
-    handle: Any, groups: range | None, size: int, use_threads: bool, file: File, request: Request
+    handle: pa.NativeFile,
+    groups: range | None,
+    size: int,
+    use_threads: bool,
+    file: File,
+    request: Request,
 ) -> Iterator[Batch]:
     footer = pq.ParquetFile(handle)
     metadata = footer.metadata
@@ -82,9 +86,7 @@ def _read(
     for batch in typed_batches(file, batches, paths, partial(sum, counts[: groups.start])):
         batch.progress = size * batch.rows // max(rows, 1)
         for name, column in batch.columns.items():
-            if column.type in (pa.string(), pa.large_string(), pa.string_view()):
-                batch.columns[name] = column.dictionary_encode()
-            elif ".".join(paths[name]) in instants:
+            if ".".join(paths[name]) in instants:
                 batch.columns[name] = column.cast(pa.timestamp("us", "UTC"))
         unread -= batch.rows
         yield batch

@@ -53,9 +53,9 @@ class Request:
 
     @property
     def sets(self) -> set[str | None]:
-        """The columns of label sets."""
+        """The columns of label sets, or of lists of probabilities."""
         settings = self.counted_by
-        return {settings.true, settings.pred} if settings and settings.multilabel else set()
+        return set(settings.list_columns if settings else ())
 
     def skip(self, place: Callable[[], str], cause: str) -> int:
         """One malformed row: 1 to tally, if such rows are skipped."""

@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from streamcm.accumulators.monitor import Monitor
-from streamcm.counting.kind import stray_cause
-from streamcm.counting.rows import place_of
+from streamcm.counting.holder import table_in
 from streamcm.counting.table import Table
-from streamcm.errors import InputError
+from streamcm.errors import InputError, place_of
 from streamcm.inputs.labels import Spelling
 from streamcm.inputs.spellings import as_spelling
+from streamcm.kinds.reading import stray_cause
 from streamcm.sources.pieces import Piece
 
 
 def refuse_strays(monitor: Monitor, truths: Sequence[Piece], predictions: Sequence[Piece]) -> None:
-    settings, counts = monitor.settings, monitor._counts
+    settings, counts = monitor.settings, table_in(monitor)
     _refuse_swapped_header(counts, truths)
     if settings.bad_rows == "skip" or not counts.events:
         return
     reading = counts.reading()
-    for side, value in reading.strays(*counts.outcomes.values()):
+    for side, value in reading.strays(*counts.kind.values()):
         reading.check(None, False)  # a whole column of scores has a message of its own
         name = (settings.true, settings.pred or "")[side]
         row = _first_row(name, value, (truths, predictions)[side])
@@ -33,7 +33,7 @@ def _refuse_swapped_header(counts: Table, truths: Sequence[Piece]) -> None:
     if not settings.pred or settings.multilabel:
         return
     names = Spelling(settings.true), Spelling(settings.pred)
-    found = [[name in each.codes for name in names] for each in counts.outcomes.vocabularies[1:]]
+    found = [[name in each.codes for name in names] for each in counts.kind.vocabularies[1:]]
     if found == [[False, True], [True, False]] and names[0].number is None:
         raise InputError(
             f"{_first_row(settings.true, names[1], truths)}a second header has the columns in "

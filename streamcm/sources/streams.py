@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import IO
 
 import pyarrow as pa
 
@@ -31,7 +31,7 @@ _CODECS = {
 class Peekable(io.RawIOBase):
     """A stream whose first bytes can be looked at before they are read."""
 
-    def __init__(self, stream: Any, ahead: bytes = b"") -> None:
+    def __init__(self, stream: pa.NativeFile | IO[bytes], ahead: bytes = b"") -> None:
         self._stream = stream
         self._ahead = ahead
         self.position = 0
@@ -101,7 +101,7 @@ def open_stream(file: File, dialect: Dialect) -> Iterator[Stream]:
 
 
 @contextmanager
-def spooled(stream: Stream) -> Iterator[Any]:
+def spooled(stream: Stream) -> Iterator[IO[bytes]]:
     """A copy on disk, for the formats that keep their index at the end."""
     with tempfile.TemporaryFile() as copy:
         shutil.copyfileobj(stream, copy, 1 << 20)

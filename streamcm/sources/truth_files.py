@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from streamcm.accumulators.monitor import Monitor
-from streamcm.counting.rows import place_of
-from streamcm.errors import InputError, shown
+from streamcm.errors import InputError, place_of, shown
 from streamcm.inputs.times.days import are_like_days, days_or_seconds
 from streamcm.join.screening import Absent
 from streamcm.sources.files import Batch, Dialect, plan

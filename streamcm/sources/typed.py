@@ -11,8 +11,7 @@ from streamcm.sources.columns import Path, column_at
 from streamcm.sources.locations import File
 from streamcm.sources.pieces import BATCH_ROWS, Batch, even_ranges
 
-_FEW_ROWS = 1 << 14
-_MOST_JOINED_BYTES = 32 << 20
+_ENOUGH_BYTES = 6 << 20  # below this, copying a batch costs less than counting it alone
 
 
 def typed_batches(
@@ -32,21 +31,15 @@ def typed_batches(
 
 
 def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    small: list[pa.RecordBatch] = []
+    held: list[pa.RecordBatch] = []
     rows = size = 0
-    for batch in batches:
-        if small and (
-            batch.num_rows >= _FEW_ROWS or rows >= BATCH_ROWS // 2 or size >= _MOST_JOINED_BYTES
-        ):
-            yield from _join(small)
-            small, rows, size = [], 0, 0
-        if batch.num_rows >= _FEW_ROWS:
-            yield batch
-        elif batch.num_rows:
-            small.append(batch)
-            rows += batch.num_rows
-            size += batch.get_total_buffer_size()
-    yield from _join(small)
+    for batch in filter(len, batches):
+        held.append(batch)
+        rows, size = rows + len(batch), size + batch.get_total_buffer_size()
+        if rows >= BATCH_ROWS or size >= _ENOUGH_BYTES:
+            yield from _join(held)
+            held, rows, size = [], 0, 0
+    yield from _join(held)
 
 
 def _join(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +18,9 @@ from streamcm.sources.csv.header import Header, find_header
 from streamcm.sources.locations import File
 from streamcm.sources.pieces import Batch, Request, reading
 from streamcm.sources.streams import Peekable, Stream, whole
+
+if TYPE_CHECKING:
+    from fastexcel import ExcelReader
 
 LARGEST = 128 << 20
 
@@ -36,7 +39,7 @@ def read_stream(file: File, request: Request, stream: Stream) -> Iterator[Batch]
         yield batch
 
 
-def _sheet(book: Any, file: File, request: Request) -> tuple[str, list[pa.Array], Header]:
+def _sheet(book: ExcelReader, file: File, request: Request) -> tuple[str, list[pa.Array], Header]:
     """The sheet that was named, or else the only one that has the columns."""
     names: list[str] = book.sheet_names
     if file.sheet is not None and file.sheet not in names:
@@ -63,7 +66,7 @@ def _named(file: File, sheet: str) -> File:
     return replace(file, name=f"{file.name}#{sheet}")
 
 
-def _columns(book: Any, sheet: str, kind: str) -> list[pa.Array]:
+def _columns(book: ExcelReader, sheet: str, kind: Literal["float", "string"]) -> list[pa.Array]:
     cells = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_arrow()
     return list(cells.columns)
 

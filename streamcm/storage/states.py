@@ -1,39 +1,17 @@
-"""Saving and loading any state."""
+"""Opening any saved state. Users' pickles name `load` in this module, so it stays here."""
 
 from __future__ import annotations
 
-import importlib
 import os
-from types import ModuleType
 from typing import Any
 
-from streamcm.codec.container import Contents, pack, unpack
+import streamcm
+from streamcm.codec.container import unpack
+from streamcm.codec.settings import KINDS
+from streamcm.codec.tables import from_contents
+from streamcm.counting.holder import holding
 from streamcm.errors import InputError, shown
-from streamcm.runtime.atomic import replacing
 from streamcm.storage.sql.locations import is_store
-
-# Each kind of state, and the module whose `write` and `read` know its columns.
-_KINDS = {
-    "ClassProbabilities": "probabilities",
-    "ConfusionMatrix": "matrices",
-    "Monitor": "monitors",
-    "MultilabelMatrix": "multilabel",
-    "MultilabelSnapshot": "multilabel",
-    "ScoreHistogram": "scores",
-    "ScoreSnapshot": "scores",
-    "Snapshot": "matrices",
-}
-
-
-def to_bytes(state: object) -> bytes:
-    kind = next(base.__name__ for base in type(state).__mro__ if base.__name__ in _KINDS)
-    return pack(Contents(kind, *_codec(kind).write(state)))
-
-
-def save(state: object, path: str | os.PathLike[str]) -> None:
-    data = to_bytes(state)
-    with replacing(path) as file:
-        file.write(data)
 
 
 def load(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Any:
@@ -55,10 +33,19 @@ def load(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Any
         contents = unpack(data)
     except InputError as error:
         raise InputError(f"{name} {error}") from None
-    if contents.kind not in _KINDS:
+    if contents.kind not in KINDS:
         raise InputError(f"{name} holds a {shown(contents.kind)}, which needs a newer streamcm")
     try:
-        return _codec(contents.kind).read(contents)
+        table, is_frozen = from_contents(contents), contents.details.get("snapshot")
+        return holding(
+            getattr(
+                streamcm,
+                "ProbabilitySnapshot"
+                if is_frozen and table.settings.probabilities
+                else contents.kind,
+            ),
+            table,
+        )
     except (
         ValueError,
         LookupError,
@@ -68,7 +55,3 @@ def load(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Any
         RecursionError,
     ) as error:
         raise InputError(f"{name} is damaged: {shown(str(error), 300)}") from None
-
-
-def _codec(kind: str) -> ModuleType:
-    return importlib.import_module(f"streamcm.storage.{_KINDS[kind]}")

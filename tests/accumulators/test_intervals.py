@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binomtest
 
 from streamcm import ConfusionMatrix, Decay, InputError
-from streamcm.metrics.catalog import METRICS
+from streamcm.metrics.catalog import LABEL_METRICS
 
 
 def population(classes, accuracy, skew):
@@ -36,7 +36,9 @@ def test_shares_get_wilsons_interval(metric, hits, trials):
     assert matrix.interval(metric, level=0.9) == pytest.approx(tuple(expected))
 
 
-@pytest.mark.parametrize("name", [*METRICS, "macro_f1", "micro_recall", "weighted_fpr", "macro_tp"])
+@pytest.mark.parametrize(
+    "name", [*LABEL_METRICS, "macro_f1", "micro_recall", "weighted_fpr", "macro_tp"]
+)
 def test_every_metric_has_an_interval_around_its_value(name):
     matrix = ConfusionMatrix.from_matrix([[300, 100], [200, 400]], labels=[0, 1])
     low, high = interval = matrix.interval(name)

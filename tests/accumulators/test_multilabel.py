@@ -284,7 +284,7 @@ def test_a_question_without_an_answer_says_why(name, options, message):
 def test_many_groups_are_measured_at_once():
     true, predicted, _ = indicators()
     group_of = np.arange(len(true)) % 3
-    sets = MultilabelMatrix()._counts.sets
+    sets = MultilabelMatrix()._table.kind.sets
     cells = sets.many(as_sets(true, "y_true"), as_sets(predicted, "y_pred"))
     codes = np.vstack([cells.spread(group_of), cells.codes])
     (groups, rows, columns), n = np.unique(codes[:, codes.min(0) >= 0], axis=1, return_counts=True)

@@ -92,6 +92,5 @@ def test_a_snapshot_stays_as_it_was():
     ours = filled([0, 1], [1], [[0.2, 0.8]])
     frozen = ours.snapshot()
     ours.update(0, [0.2, 0.8])
-    with pytest.raises(TypeError, match="cannot change"):
-        frozen.update(0, [0.2, 0.8])
+    assert not any(hasattr(frozen, name) for name in ("update", "update_many", "merge"))
     assert (frozen.n, (frozen + ours).n) == (1, 3)

@@ -123,7 +123,7 @@ def test_an_event_is_reverted_once_whichever_values_name_it():
         cm.revert(b"a", b"b")
 
 
-def test_threads_that_weigh_and_revert_lose_nothing(short_tail):
+def test_threads_that_weigh_and_revert_lose_nothing(short_log):
     cm = ConfusionMatrix()
 
     def write(weight):

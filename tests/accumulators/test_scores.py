@@ -12,10 +12,15 @@ from scipy.special import expit
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from streamcm import ConfusionMatrix, Decay, InputError, Last, ScoreHistogram, ScoreSnapshot
+from streamcm import (
+    ConfusionMatrix,
+    Decay,
+    InputError,
+    Last,
+    Monitor,
+    ScoreHistogram,
+)
 from streamcm.counting.axes.bins import bins_for
-from streamcm.counting.class_rules import ClassRules
-from streamcm.counting.entries import Entries
 
 NAMES = ["roc_auc", "average_precision", "ks", "log_loss", "brier", "ece"]
 
@@ -302,9 +307,9 @@ def test_without_events_everything_is_undefined():
 
 
 def test_label_metrics_read_at_a_default_threshold_or_ask_for_one():
-    bins, scores = bins_for(thresholds=0.4321), np.array([0.9, 0.4322, 0.432])
-    cells = Entries(np.array([[0, 1, 0], list(map(bins.code, scores))]), None, bins.sums(scores))
-    frozen = ScoreSnapshot.from_cells(ClassRules("y"), bins, ["y", "n"], cells, 0.4321)
+    monitor = Monitor(true="t", score="s", positive="y", threshold=0.4321)
+    monitor.update_many({"t": ["y", "n", "y"], "s": [0.9, 0.4322, 0.432]})
+    frozen = monitor.snapshot()
     assert (frozen.recall(), frozen.metric("f1"), frozen.roc_auc()) == (0.5, 0.5, 0.5)
     assert (frozen + frozen).to_numpy().tolist() == [[0, 2], [2, 2]]
     with pytest.raises(InputError, match="recall needs a threshold"):

@@ -185,5 +185,5 @@ class Machine(RuleBasedStateMachine):
             assert found == pytest.approx(expected[:3], abs=1e-9)
 
 
-def test_any_history_agrees_with_a_list_of_events(kernels, store, short_tail):
+def test_any_history_agrees_with_a_list_of_events(kernels, store, short_log):
     run_state_machine_as_test(Machine, settings=settings(max_examples=25, stateful_step_count=25))

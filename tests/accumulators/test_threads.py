@@ -8,7 +8,7 @@ from streamcm import ConfusionMatrix, Last
 
 
 @pytest.fixture(autouse=True)
-def _switch_often(short_tail):
+def _switch_often(short_log):
     before = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
     yield

@@ -94,9 +94,16 @@ def test_strided_and_read_only_numbers(kernels):
 
 @pytest.mark.parametrize("container", TEXT)
 def test_texts_that_are_nearly_alike_stay_apart(kernels, container):
-    stems = ["x" * length for length in (0, 1, 7, 8, 9, 15, 16, 17, 24, 40, 300)]
+    stems = ["x" * length for length in (0, 1, 7, 8, 9, 15, 16, 17, 24, 31, 32, 40, 300)]
     values = [stem + end for stem in stems for end in ("", "y", "猫", "\0z")]
     check(values, values[::-1], TEXT[container])
+
+
+@pytest.mark.parametrize("longest", [8, 16, 32, 41])
+def test_texts_that_differ_in_any_one_byte_stay_apart(kernels, longest):
+    values = ["x" * at + "y" + "x" * (longest - at - 1) for at in range(longest)]
+    values += ["x" + "\0" * zeros for zeros in range(longest)]
+    check(*drawn(values, 400), pa.array)
 
 
 def test_the_hash_tables_grow(kernels, monkeypatch):
@@ -110,7 +117,7 @@ def test_the_hash_tables_grow(kernels, monkeypatch):
 @pytest.mark.parametrize("stray", [-1, 6, 2**40])
 def test_a_value_outside_the_known_range_is_counted_once(kernels, monkeypatch, classes, stray):
     monkeypatch.setattr(integer_pairs, "_ROWS_PER_THREAD", 16)
-    monkeypatch.setattr(integer_pairs, "_SAMPLE", 4)
+    monkeypatch.setattr(integer_pairs, "SAMPLE", 4)
     monkeypatch.setattr(integer_pairs, "_MOST_EVENTS", 150)
     monkeypatch.setenv("STREAMCM_THREADS", "3")
     cm, expected = ConfusionMatrix(), Counter()
@@ -161,7 +168,7 @@ def test_kernels_compile_where_no_cache_can_be_written():
     code = """
 import numpy as np, streamcm
 from numba.core.caching import CacheImpl
-from streamcm.counting.pair_kernels import count_pairs
+from streamcm.counting.direct.pair_kernels import count_pairs
 CacheImpl._locator_classes = []  # as when every place that Numba tries is read-only
 cm = streamcm.ConfusionMatrix()
 cm.update_many(np.arange(9), np.arange(9))

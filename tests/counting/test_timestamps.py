@@ -16,7 +16,6 @@ import pytest
 
 from streamcm.errors import InputError
 from streamcm.inputs.times.reader import LATEST, TimeReader, TimeSettingError
-from streamcm.inputs.times.text import USUAL_PATTERNS
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 SENATE = Path(__file__).parents[3] / "shared" / "data" / "senate_election_night.csv"
@@ -172,12 +171,19 @@ def test_a_long_run_of_iso_times_matches_datetime(places):
     assert list(map(reader.one, texts)) == list(map(micros_of, texts))
 
 
-def test_long_columns_in_each_usual_spelling_match_strptime():
+@pytest.mark.parametrize(
+    "day",
+    [
+        *("%Y-%m-%d", "%Y.%m.%d", "%Y/%b/%d", "%d %b %Y", "%d/%b/%Y", "%d%b%Y", "%dth %b. %Y"),
+        *("%b %d, %Y", "%a, %d %b %Y", "%A %B %d %Y"),
+    ],
+)
+def test_long_columns_in_one_spelling_match_strptime(day):
     moments = [moment.replace(tzinfo=timezone(-timedelta(hours=3))) for moment in random_moments(9)]
-    for pattern in USUAL_PATTERNS:
-        texts = [moment.strftime(pattern) for moment in moments]
-        expected = [micros_of(datetime.strptime(text, pattern)) for text in texts]
-        damaged = [t for t in mutations(texts, 40) if needs_no_setting(TimeReader(), t)]
+    for clock in "", " %H%z", ":%H:%M:%S %z", ", %H:%M:%S.%f", " at %I:%M %p", "T%I:%M:%S%p%z":
+        texts = [moment.strftime(day + clock) for moment in moments]
+        expected = [micros_of(datetime.strptime(text, day + clock)) for text in texts]
+        damaged = [t for t in mutations(texts, 200) if needs_no_setting(TimeReader(), t)]
         assert read(TimeReader(), texts * 25 + damaged)[:9] == expected
 
 
@@ -326,7 +332,7 @@ def test_unusable_settings_are_refused_by_name(settings):
 
 def test_short_text_columns_need_no_compiler():
     program = (
-        "import sys; from streamcm.counting.timestamps import TimeReader\n"
+        "import sys; from streamcm.inputs.times.reader import TimeReader\n"
         "assert TimeReader().one('1970-01-01T00:00:01Z') == 10**6\n"
         "assert 'pyarrow.compute' not in sys.modules\n"
         "import pyarrow as pa\n"

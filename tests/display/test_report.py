@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import classification_report
 
 from streamcm import ConfusionMatrix, Decay, InputError, Last
-from streamcm.display.terminal import shaded
+from streamcm.display.heatmap import shaded
 
 
 def counted(true, predicted, w=None, **settings):

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamcm.display.tables import as_csv, as_json, as_text, tally_line, write_parquet
+from streamcm.display.tables import as_csv, as_json, as_text, write_parquet
+from streamcm.display.text import tally_line
 
 TALLY = {"received": 1205, "counted": 1203, "missing_label": 2}
 HOURS = [datetime(2024, 10, 27, hour, tzinfo=UTC) for hour in (0, 1)]

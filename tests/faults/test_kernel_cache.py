@@ -9,7 +9,7 @@ from pathlib import Path
 import streamcm
 
 KERNEL = """
-from streamcm.counting.jit import kernel
+from streamcm.runtime.jit import kernel
 from streamcm.helper import step
 
 @kernel(step)

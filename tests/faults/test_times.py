@@ -115,3 +115,10 @@ def test_int96_times_keep_far_years(tmp_path):
     times = [datetime(1, 1, 1, 12), datetime(2600, 1, 1), datetime(9999, 12, 31)]
     monitor = evaluate(as_spark_writes(tmp_path / "a.parquet", times), **HOURLY)
     assert windows(monitor) == {time.isoformat()[:13]: 1 for time in times}
+
+
+def test_a_start_inside_a_pane_is_explained_in_a_zone_that_is_an_offset():
+    monitor = Monitor(**HOURLY | {"window": Tumbling("1d", tz="+05:30")})
+    monitor.update({"t": 1, "p": 1, "ts": TEN})
+    with pytest.raises(InputError, match=re.escape("2026-03-01T00:00:00+05:30 and 2026-03-02")):
+        monitor.results("accuracy", start=TEN)

@@ -12,9 +12,9 @@ from sklearn import metrics as reference
 import streamcm
 from streamcm import ConfusionMatrix, Drop, InputError, LateLabels, Monitor, Store
 from streamcm.counting.cells import FrozenCells
-from streamcm.integrations import prometheus
 from streamcm.integrations.prometheus import Collector
-from streamcm.integrations.prometheus_budget import label_names
+from streamcm.integrations.prometheus import collector as collector_module
+from streamcm.integrations.prometheus.budget import label_names
 from streamcm.storage.sql import blocks
 from tests.postgres import postgres  # noqa: F401
 from tests.prometheus import Scrape, exposed, promtool
@@ -280,4 +280,4 @@ def test_bad_settings_are_refused(wrong):
 
 
 def test_the_docstring_is_right():
-    assert tuple(doctest.testmod(prometheus)) == (0, 6)
+    assert tuple(doctest.testmod(collector_module)) == (0, 6)

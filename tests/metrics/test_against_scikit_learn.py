@@ -5,9 +5,7 @@ import pytest
 from sklearn import metrics
 
 from streamcm import ConfusionMatrix, InputError
-from streamcm.metrics.catalog import METRICS
-from streamcm.metrics.multilabel import SET_METRICS
-from streamcm.metrics.score_catalog import SCORE_METRICS
+from streamcm.metrics.catalog import LABEL_METRICS, SCORE_METRICS, SET_METRICS
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -49,10 +47,10 @@ def test_every_metric(seed, weighted):
         assert cm.metric(name, average="macro") == pytest.approx(values.mean())
 
 
-@pytest.mark.parametrize("name", METRICS)
+@pytest.mark.parametrize("name", LABEL_METRICS)
 def test_an_empty_matrix_has_no_rates(name):
     value = ConfusionMatrix(labels=[0, 1]).metric(name)
-    assert value == 0 if METRICS[name].is_count else np.isnan(value)
+    assert value == 0 if LABEL_METRICS[name].is_count else np.isnan(value)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +75,7 @@ def test_the_manual_lists_the_catalog():
     table = "\n".join(
         f"| `{m.name}` | {kinds[m.scope]} | {'higher' if m.higher_is_better else 'lower'} "
         f"| {m.meaning} |"
-        for m in METRICS.values()
+        for m in LABEL_METRICS.values()
     )
     others = {"[scores](scores.md)": SCORE_METRICS, "[label sets](multilabel.md)": SET_METRICS}
     for about, catalog in others.items():
@@ -85,4 +83,4 @@ def test_the_manual_lists_the_catalog():
             better = "higher" if m.higher_is_better else "lower"
             table += f"\n| `{m.name}` | {about} | {better} | {m.meaning} |"
     page = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text(encoding="utf-8")
-    assert f"|---|\n{table}\n\n" in page, f"docs/metrics.md should hold:\n{table}"
+    assert f"|---|\n{table}\n| `top_k_accuracy` |" in page, f"docs/metrics.md should hold:\n{table}"

@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics
 
 from streamcm.counting.axes.bins import bins_for
-from streamcm.metrics.score_catalog import SCORE_METRICS
+from streamcm.metrics.catalog import SCORE_METRICS
 from streamcm.metrics.score_cells import ScoreCells
 
 
@@ -40,4 +40,4 @@ def test_many_groups_at_once_give_each_group_its_own_value(name, weighted):
         reference(name, true[own], scores[own], w[own] / w[own].max())
         for own in (groups == group for group in range(30))
     ]
-    np.testing.assert_allclose(SCORE_METRICS[name].function(cells), expected, atol=1e-12)
+    np.testing.assert_allclose(SCORE_METRICS[name].of_scores(cells), expected, atol=1e-12)

@@ -3,18 +3,19 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from streamcm import Monitor
+from streamcm.accumulators import monitor, state
 from streamcm.counting import cells, large_batches, stores
-from streamcm.monitoring import feeding
-from streamcm.query import results
+from streamcm.query import grouped, sliding
 
 
 @pytest.fixture
 def small_limits(monkeypatch):
     """Makes a few hundred rows take the routes of millions: threads, chunks and runs."""
-    monkeypatch.setattr(feeding, "LARGE_BATCH", 64)
-    monkeypatch.setattr(feeding, "LONGEST_TAIL", 24)
+    monkeypatch.setattr(monitor, "LARGE_BATCH", 64)
+    monkeypatch.setattr(state, "LONGEST", 12)
     monkeypatch.setattr(large_batches, "CHUNK_ROWS", 16)
-    monkeypatch.setattr(results, "_CELLS_AT_ONCE", 32)
+    monkeypatch.setattr(grouped, "_CELLS_AT_ONCE", 32)
+    monkeypatch.setattr(sliding, "_CELLS_AT_ONCE", 16)
     monkeypatch.setattr(cells, "_CHUNK", 32)
     monkeypatch.setattr(stores.SparseStore, "_SMALLEST_MERGE", 128)
     monkeypatch.setenv("STREAMCM_THREADS", "3")

@@ -16,11 +16,11 @@ def incidents(rng, errors, sizes=1000, baseline=14):
     sizes = np.broadcast_to(sizes, errors.shape).astype(np.int64)
     wrong = rng.binomial(sizes, errors.clip(0, 1))
     monitor, (slices, days) = daily(), errors.shape
-    counts = monitor._counts
+    counts = monitor._table
     with counts.growing():
         counts.panes.adopt(np.arange(days) * DAY)
         counts.slices.adopt([list(range(slices))])
-        counts.outcomes.adopt([1], [0, 1])
+        counts.kind.adopt([1], [0, 1])
     codes = np.indices((days, slices, 1, 2), np.int32).reshape(4, -1)
     cells = np.stack([wrong.T, sizes.T - wrong.T], axis=-1).ravel()
     counts.add_entries(Entries(codes, cells)[cells > 0], int(sizes.sum()))

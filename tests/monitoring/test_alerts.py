@@ -229,7 +229,7 @@ def test_a_sample_of_labels_is_judged_once_it_is_final(rng):
     monitor.update_many(unlabelled(columns, rng.random(len(columns["t"])) < 0.7))
     assert found(monitor, DROP) == [(1, 20, None)]
     for final, expected in ((20, []), (21, [(1, 20, None)])):
-        monitor._counts.label_status = LabelStatus(final_before=int(day(final).timestamp()) * 10**6)
+        monitor._table.label_status = LabelStatus(final_before=int(day(final).timestamp()) * 10**6)
         assert found(monitor, DROP) == expected
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from streamcm import InputError, load
-from streamcm.analysis.alerts.history import History
+from streamcm.analysis.history import History
 from streamcm.counting.retention.baseline_panes import BASELINE_WINDOWS
 
 FAR = 10**6  # hours
@@ -28,7 +28,7 @@ def test_an_endless_stream_that_nobody_reads_holds_few_panes(hourly, event, smal
         else:
             (part := hourly(keep="6h")).update_many(events)
             monitor.merge(part)
-        most = max(most, len(monitor._counts.panes))
+        most = max(most, len(monitor._table.panes))
     assert most < BASELINE_WINDOWS + 20
     assert windows(monitor) == {None: 4 * 243} | dict.fromkeys(range(243, 250), 4)
     assert monitor.snapshot().n == monitor.tally["counted"] == 1000
@@ -83,7 +83,7 @@ def test_each_slices_first_windows_stay_for_alerts_and_are_folded_for_all_else(h
         shard.update_many([each for each in events if each["ts"].hour % 2 == parity] * 3)
     merged = load((load(shards[0].to_bytes()) + shards[1]).to_bytes())
 
-    history = History.of(merged, merged.settings.window, ["shop"])
+    history = History(merged, merged.settings.window, ["shop"])
     hours = history.starts[history.windows] // 3_600_000_000 - 473_352
     for shop in (0, 1):
         first = range(30 * shop, 30 * shop + BASELINE_WINDOWS)

@@ -367,7 +367,7 @@ def test_thousands_of_windows_in_small_batches(hourly, kernels, order):
     table = monitor.results()
     assert table["window_start"].cast("int64").to_pylist() == (starts * 10**6).tolist()
     assert column(table) == n.tolist()
-    assert len(monitor._counts.panes) == len(starts)
+    assert len(monitor._table.panes) == len(starts)
 
 
 @pytest.mark.parametrize("unit", [None, "s", "ms", "us", "ns"])

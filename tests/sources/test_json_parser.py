@@ -93,6 +93,14 @@ def test_a_wanted_key_is_found_however_it_is_escaped(kernels, key):
     assert [value for _, columns in parts for value in columns[(key,)].to_pylist()] == [1, 1]
 
 
+@pytest.mark.parametrize("length", [0, 1, 7, 8, 9, 16])
+def test_a_line_may_end_anywhere_in_a_word(kernels, length):
+    line = json.dumps({"a": "x" * length, "b": {"b": {"a long key, no. 1": length}}})
+    for end in range(len(line) + 1):
+        assert parsed([line[:end]]) == [alone(line[:end])]
+    assert parsed([json.dumps({"a": "x" * length})]) == [["x" * length, None, None]]
+
+
 def test_a_fraction_does_not_round_the_long_integers_near_it(kernels):
     numbers = [0.5, *range(2**53, 2**53 + 600)]
     assert [row[0] for row in parsed([json.dumps({"a": n}) for n in numbers])] == numbers

@@ -82,7 +82,7 @@ def add(part, batch):
 @contextmanager
 def failing(store, when, skipped):
     """After so many writes, one fails: before its commit, or after it, as a lost answer does."""
-    database, writing, calls = store._database, store._database.writing, iter(range(99))
+    database, writing, calls = store.database, store.database.writing, iter(range(99))
 
     @contextmanager
     def faulty():

@@ -191,7 +191,7 @@ def test_ids_past_the_horizon_leave_the_disk_and_are_never_counted_twice(path):
         assert joined.label_tally == {"received": 2, "counted": 1, "expired": 1}
         assert joined.store.label_status().predictions == {"expired": 20, "expired_unlabelled": 19}
         count = "SELECT count(*) FROM streamcm_ids"
-        assert joined.store._database.read(lambda db: db.exec_driver_sql(count).scalar()) == 10
+        assert joined.store.database.read(lambda db: db.exec_driver_sql(count).scalar()) == 10
 
 
 def test_an_early_label_outlasts_a_backlog_of_predictions(path):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.monitor import Monitor
-from streamcm.analysis.alerts.history import History
 from streamcm.analysis.alerts.rules import USUAL_BASELINE
+from streamcm.analysis.history import History
 from streamcm.arrays import Array, ranks_in, ratio
+from streamcm.counting.holder import Holder
 from streamcm.counting.retention.baseline_panes import BASELINE_WINDOWS
 from streamcm.errors import InputError, shown
 from streamcm.inputs.times.windows import Window
@@ -17,7 +19,8 @@ from streamcm.metrics.evidence.episodes import Reference
 from streamcm.metrics.evidence.variation import Shares
 
 
-class Baseline(NamedTuple):
+@dataclass(frozen=True)
+class Baseline:
     """Rows of a history, in order of the slice that each one serves, and the rows to judge."""
 
     history: History
@@ -30,6 +33,11 @@ class Baseline(NamedTuple):
     def has_windows(self) -> bool:
         """Whether it shows how windows vary."""
         return bool((self.history.windows[self.rows] > 0).sum() > len(np.unique(self.slices)))
+
+    def only(self, kept: Array) -> Baseline:
+        """With just these places among its rows."""
+        rows, slices, known_after = self.rows[kept], self.slices[kept], self.known_after[kept]
+        return replace(self, rows=rows, slices=slices, known_after=known_after)
 
     def rows_of(self, code: int) -> Array:
         return self.rows[slice(*self.slices.searchsorted([code, code + 1]))]
@@ -58,18 +66,20 @@ def first_windows(history: History, usable: Array, count: int) -> Baseline:
     return Baseline(history, usable[first], slices[first], complete[slices[first]], usable[~first])
 
 
-def saved_history(state: Any, history: History, window: Window, where: Any) -> History:
+def saved_history(
+    state: Holder, history: History, window: Window, where: Mapping[str, Any] | None
+) -> History:
     """By the slice columns that it shares with the monitor, in windows of the same length."""
-    if not isinstance(state, Monitor):
-        return History.of(state, None, ())
+    if state.settings.is_alone:
+        return History(state, None, ())
     by, own = [name for name in history.columns if name in state.settings.by], state.settings.window
     where = {name: value for name, value in (where or {}).items() if name in state.settings.by}
     if own is not None and own.nominal_pane <= window.nominal_pane:
         try:
-            return History.of(state, window, by, where)
+            return History(state, window, by, where)
         except InputError:
             pass  # its panes do not make such windows, so it serves as a whole
-    return History.of(state, None, by, where)
+    return History(state, None, by, where)
 
 
 def _saved_windows(history: History, usable: Array, saved: History, sound: Array) -> Baseline:

@@ -6,16 +6,17 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamcm.accumulators.monitor import Monitor
-from streamcm.analysis.alerts import predicted_mix, quality, traffic
-from streamcm.analysis.alerts.history import slice_text
+from streamcm.analysis.alerts import judges
 from streamcm.analysis.alerts.rules import Rule, checked_rules, is_number
 from streamcm.analysis.alerts.watch import Finding, Watch
+from streamcm.analysis.history import slice_text
+from streamcm.counting.holder import Holder, table_in
 from streamcm.counting.settings import column_names
 from streamcm.errors import InputError, shown
 from streamcm.inputs.arrow import to_arrow, values_to_arrow
@@ -23,24 +24,24 @@ from streamcm.query.results import named_table
 from streamcm.query.view import time_range
 
 _JUDGES: dict[str, Callable[[Watch, Any], Iterator[Finding]]] = {
-    "drop": quality.drops,
-    "floor": quality.breaches,
-    "ceiling": quality.breaches,
-    "coverage": traffic.gaps_in_labels,
-    "silence": traffic.silences,
-    "mix_shift": predicted_mix.mix_shifts,
+    "drop": judges.drops,
+    "floor": judges.breaches,
+    "ceiling": judges.breaches,
+    "coverage": judges.gaps_in_labels,
+    "silence": judges.silences,
+    "mix_shift": judges.mix_shifts,
 }
 
 
 def alerts(
-    monitor: Monitor,
+    monitor: Holder,
     rules: Rule | Sequence[Rule],
     *,
     false_alarm_every: float = 30,
     by: str | Iterable[str] | None = None,
     where: Mapping[str, Any] | None = None,
     complete: bool | None = None,
-    now: Any = None,
+    now: object = None,
     start: Any = None,
     end: Any = None,
 ) -> pa.Table:
@@ -59,14 +60,14 @@ def alerts(
     columns = monitor.settings.by if by is None else column_names(by, "by")
     budget = 1 / false_alarm_every / max(len(listed), 1)
     watch = Watch(monitor, columns, where, budget, complete, now)
-    first, last = time_range(monitor._counts, start, end, monitor.settings.window)
+    first, last = time_range(table_in(monitor), start, end, monitor.settings.window)
     until = math.inf if last is None else int(watch.window.panes([last])[0][0])
     found, idle = [], []
     for rule in listed:
         watch.judged.clear()
         for each in _JUDGES[rule.kind](watch, rule):
             if each.resolved is not None and each.resolved >= until:
-                each = each._replace(resolved=None)
+                each = replace(each, resolved=None)
             is_past = first is not None and each.resolved is not None and each.resolved <= first
             if each.fired < until and not is_past:
                 found.append((each, rule))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,3 +57,16 @@ def notices(incidents: pa.Table, announced: Mapping[str, Any] | None = None) -> 
     names, statuses = (values_to_arrow([item[place] for item in news]) for place in (3, 2))
     table = table.set_column(table.num_columns - 1, "incident", names)
     return Notices(table.add_column(0, "status", statuses), [e["incident"] for e in gone], last)
+
+
+def notices_of_judged(
+    incidents: pa.Table, unjudged: Collection[str], before: dict[str, Any]
+) -> Notices:
+    """The incidents of a rule that cannot be judged stay as they were, and are not withdrawn."""
+    rows = incidents.select(["incident", "alert"]).to_pylist()
+    rules = {subject: entry.get("alert") for subject, entry in before.items()}
+    rules |= {row["incident"].partition("@")[0]: row["alert"] for row in rows}
+    kept = {s: entry for s, entry in before.items() if unjudged and rules[s] in (None, *unjudged)}
+    news = notices(incidents, {s: entry for s, entry in before.items() if s not in kept})
+    named = {s: entry | {"alert": rules[s]} for s, entry in news.announced.items()}
+    return Notices(news.table, news.withdrawn, kept | named)

@@ -8,7 +8,7 @@ from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, ClassVar, cast
 
-from streamcm.analysis.alerts.history import Comparable
+from streamcm.counting.holder import Holder
 from streamcm.errors import InputError, shown
 from streamcm.inputs.times.durations import microseconds
 
@@ -44,7 +44,7 @@ class Drop(Rule):
 
     kind = "drop"
     metric: str
-    baseline: Any = USUAL_BASELINE
+    baseline: int | Holder = USUAL_BASELINE
     _: KW_ONLY
     min_change: float = 0.0
 
@@ -94,7 +94,7 @@ class MixShift(Rule):
     """A class is predicted more or less often than in the baseline. This needs no labels."""
 
     kind = "mix_shift"
-    baseline: Any = USUAL_BASELINE
+    baseline: int | Holder = USUAL_BASELINE
     _: KW_ONLY
     min_change: float = 0.0
 
@@ -103,7 +103,7 @@ _KINDS = {rule.kind: rule for rule in (Drop, Floor, Ceiling, Coverage, Silence, 
 
 
 def rules_from_config(
-    tables: Sequence[Mapping[str, Any]], load: Callable[[str], Any] | None = None
+    tables: Sequence[Mapping[str, object]], load: Callable[[str], object] | None = None
 ) -> list[Rule]:
     """Each table has a `rule`, such as "drop", and its keywords. `load` reads a baseline's path."""
     rules = []
@@ -135,7 +135,7 @@ def check_min_change(change: float, subject: str, lowest: float = 0.0) -> None:
         )
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     return (
         isinstance(value, Real)
         and not isinstance(value, bool)
@@ -143,7 +143,7 @@ def is_number(value: Any) -> bool:
     )
 
 
-def _rule_of(table: Any, load: Callable[[str], Any] | None) -> Rule:
+def _rule_of(table: object, load: Callable[[str], object] | None) -> Rule:
     if not isinstance(table, Mapping):
         raise InputError(f"it must be a table of keys and values, not {shown(table)}")
     given = {key.replace("-", "_"): value for key, value in table.items()}
@@ -170,15 +170,15 @@ def _rule_of(table: Any, load: Callable[[str], Any] | None) -> Rule:
     return rule
 
 
-def _must_be(what: str, holds: Callable[[Any], bool]) -> Callable[[Any, str], None]:
-    def check(value: Any, name: str) -> None:
+def _must_be(what: str, holds: Callable[[Any], bool]) -> Callable[[object, str], None]:
+    def check(value: object, name: str) -> None:
         if not holds(value):
             raise InputError(f"{name} must be {what}, not {shown(value)}")
 
     return check
 
 
-def _is_count(value: Any) -> bool:
+def _is_count(value: object) -> bool:
     return is_number(value) and isinstance(value, Integral) and 0 < int(value) < 2**31
 
 
@@ -191,6 +191,6 @@ _CHECKS: dict[str, Callable[[Any, str], object]] = {
     "wait": lambda value, name: value is None or microseconds(value, name),
     "baseline": _must_be(
         "a number of windows, a Monitor, a matrix or a ScoreHistogram (load() reads a saved one)",
-        lambda value: _is_count(value) or isinstance(value, Comparable),
+        lambda value: _is_count(value) or isinstance(value, Holder),
     ),
 }

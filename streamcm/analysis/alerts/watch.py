@@ -1,14 +1,14 @@
-"""One look at a monitor: what every rule needs to know, and what each one reports."""
+"""One look at a monitor: which windows can be judged, and the alarms that a series raises."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcm.accumulators.monitor import Monitor
 from streamcm.analysis.alerts.baselines import (
     Baseline,
     check_kept,
@@ -16,24 +16,32 @@ from streamcm.analysis.alerts.baselines import (
     reference_of,
     saved_history,
 )
-from streamcm.analysis.alerts.history import Comparable, History
 from streamcm.analysis.alerts.measuring import Observed
-from streamcm.analysis.alerts.readiness import closed_before, labels_have_come
 from streamcm.analysis.alerts.rules import USUAL_BASELINE
-from streamcm.analysis.alerts.shared_swings import without_shared_swings
-from streamcm.arrays import Array
+from streamcm.analysis.history import History
+from streamcm.arrays import Array, ranks_in
 from streamcm.counting.axes.panes import TIMELESS
+from streamcm.counting.holder import Holder, table_in
 from streamcm.counting.retention.baseline_panes import first_pane
+from streamcm.counting.retention.expiry import pane_of_clock
+from streamcm.counting.settings import Settings
 from streamcm.errors import InputError, shown
-from streamcm.inputs.times.windows import Tumbling
+from streamcm.inputs.times.reader import TimeReader
+from streamcm.inputs.times.windows import Tumbling, Window
 from streamcm.metrics.evidence.episodes import Reference, episodes
+from streamcm.metrics.evidence.shared_swings import without_shared_swings
 from streamcm.metrics.evidence.variation import Shares, learned_variation
+from streamcm.query.completeness import are_incomplete
 
 # Against a noiseless limit, successive tests overlap less and raise more separate incidents.
 _PORTION_FOR_A_LIMIT = 0.65
 
+_NEARLY_FULL = 0.8
+_RECENT_WINDOWS = 7
 
-class Finding(NamedTuple):
+
+@dataclass(frozen=True)
+class Finding:
     """An incident. Times are the starts of windows; `text` and `why` leave the slice unnamed."""
 
     slice: int
@@ -54,34 +62,37 @@ class Alarm(NamedTuple):
     value: float
     pooled_value: float
 
-    def told(self, subject: str, against: str) -> str:
+    def finding(
+        self, metric: str, subject: str, against: str, level: float, why: str | None = None
+    ) -> Finding:
         span = "" if len(self.rows) == 1 else f" over {len(self.rows)} windows"
-        return f"{subject} was {self.pooled_value:.4g}{span}, {against}"
+        text = f"{subject} was {self.pooled_value:.4g}{span}, {against}"
+        return Finding(self.slice, self.fired, self.resolved, metric, self.value, level, text, why)
 
 
 class Watch:
     def __init__(
         self,
-        monitor: Monitor,
+        monitor: Holder,
         by: Sequence[str],
         where: Mapping[str, Any] | None,
         budget: float,
         complete: bool | None,
-        now: Any,
+        now: object,
     ) -> None:
         if (own := monitor.settings.window) is None:
             raise InputError("alerts need windows of time: give time= and window= (--window)")
         # Sliding windows overlap, and would count each event's evidence many times.
         self.window = own if own.span == 1 else Tumbling(own.length, own.tz)
         self.monitor, self.where = monitor, where
-        status = monitor._counts.label_status
+        status = table_in(monitor).label_status
         self.is_joined = status is not None
         self.final_before: int | None = None if status is None else status.final_before
-        history = self.history = History.of(monitor, self.window, by, where)
-        if where and not len(history) and monitor._counts.events:
+        history = self.history = History(monitor, self.window, by, where)
+        if where and not len(history) and table_in(monitor).events:
             raise InputError(f"no slice matches where={shown(where, 200)}, so no rule could fire")
         self.judged: list[int] = []  # the first window of each test that has been made
-        self.closed_before = closed_before(history, monitor.settings, self.window, complete, now)
+        self.closed_before = _closed_before(history, monitor.settings, self.window, complete, now)
         self.starts, self.ends = history.starts[history.windows], history.ends[history.windows]
         began = first_pane(history.starts, history.window_events, self.window, history.horizon)
         self.has_begun = (history.windows > 0) & (self.starts >= began)
@@ -92,13 +103,13 @@ class Watch:
 
     @cached_property
     def is_final(self) -> Array:
-        final: Array = self.is_closed & labels_have_come(self.history, self.final_before)
+        final: Array = self.is_closed & _labels_have_come(self.history, self.final_before)
         return final
 
     @cached_property
     def finest(self) -> History:
         """The same windows by every slice column."""
-        return History.of(self.monitor, self.window, self.monitor.settings.by, self.where)
+        return History(self.monitor, self.window, self.monitor.settings.by, self.where)
 
     def finer(self, rows: Array) -> Array:
         """The rows of `finest` that make up these rows of one slice."""
@@ -112,9 +123,9 @@ class Watch:
         codes = {key: code for code, key in enumerate(self.history.keys(names))}
         return np.array([codes.get(key, -1) for key in self.finest.keys(names)])
 
-    def saved(self, baseline: Any) -> History | None:
+    def saved(self, baseline: int | Holder) -> History | None:
         """The history of a rule's baseline, or None if that is a number of first windows."""
-        if isinstance(baseline, Comparable):
+        if isinstance(baseline, Holder):
             return saved_history(baseline, self.history, self.window, self.where)
         check_kept(baseline, self.monitor.settings.keep)
         return None
@@ -156,7 +167,7 @@ class Watch:
         reference = Reference(*(column[judged.series] for column in reference))
         if taught is None:
             size = np.minimum(judged.trials, reference.trials)
-            reference = reference._replace(size=size, windows=np.ones(len(rows)))
+            reference = Reference(reference.share, reference.trials, size, np.ones(len(rows)))
         else:
             judged = without_shared_swings(judged, reference, variation, *taught)
         budgets = self.budgets[rows] * portion[judged.series]
@@ -166,3 +177,37 @@ class Watch:
             pooled = float(np.average(seen.values[span], weights=seen.trials[span]))
             fired, value = int(self.starts[last]), float(seen.values[last])
             yield Alarm(int(history.slices[last]), span, fired, resolved, value, pooled)
+
+
+def _closed_before(
+    history: History, settings: Settings, window: Window, complete: bool | None, now: object
+) -> int:
+    """The instant by which a window must have ended to be over."""
+    if now is not None:
+        instant = TimeReader(window.tz, None).one(now)
+        if instant is None:
+            raise InputError(f"now: {shown(now)} is not a time")
+        return int(window.panes([instant])[0][0])
+    events, settings = history.window_events, replace(settings, window=window)
+    clock = pane_of_clock(settings, history.starts, events, history.horizon, expires=False)
+    if clock is None:
+        return TIMELESS
+    if complete is False:
+        return clock
+    timed = np.flatnonzero(events[1:]) + 1
+    starts, ends, events = history.starts[timed], history.ends[timed], events[timed]
+    last = int(starts.searchsorted(clock))
+    recent = events[max(last - _RECENT_WINDOWS, 0) : last]
+    is_full = not len(recent) or events[last] >= _NEARLY_FULL * np.median(recent)
+    return int(ends[last] if complete or is_full else starts[last])
+
+
+def _labels_have_come(history: History, final_before: int | None) -> Array:
+    """For each row. Nothing after a window that still waits is judged, so verdicts stand."""
+    ends = history.ends[history.windows]
+    waits = are_incomplete(history.slices, ends, history.labelled, history.events, final_before)
+    if final_before is None:
+        return ~waits
+    rows, waiting = np.arange(len(history)), np.append(0, waits.cumsum())
+    settled: Array = waiting[rows + 1] == waiting[rows - ranks_in(history.slices)]
+    return settled

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcm.accumulators.base import State
-from streamcm.accumulators.monitor import complete_part
-from streamcm.analysis.compare.counts import PairedCounts
 from streamcm.analysis.compare.gaps import Gap, unpaired_gap
-from streamcm.analysis.compare.pairs import Pairs
+from streamcm.analysis.compare.paired import PairedCounts, Pairs
+from streamcm.counting.holder import Holder
+from streamcm.display.report import positive_class
 from streamcm.errors import InputError, RowError, shown
 from streamcm.inputs.arrow import to_arrow, values_to_arrow
 from streamcm.inputs.columns import as_column, check_lengths
 from streamcm.metrics.catalog import METRICS
 from streamcm.metrics.intervals import Interval, normal_quantile
 from streamcm.metrics.names import higher_is_better
+from streamcm.query.view import complete_part
 
 MOST_STATES = 10_000
 _ROWS_AT_ONCE = 1 << 18
@@ -64,7 +64,7 @@ def compare(
             )
         return _unpaired(given, metric, level)
     for name, model in given.items():
-        if isinstance(model, State):
+        if isinstance(model, Holder):
             raise InputError(f"{shown(name)} is a state, which has its truth: leave y_true= out")
     weight = None if sample_weight is None else _WEIGHT
     counts = PairedCounts(names, metric, true=_TRUE, weight=weight, **settings)
@@ -95,17 +95,17 @@ def paired_ranking(counts: PairedCounts, level: float) -> pa.Table:
     return _with_unanswered(table, {name: pairs.unanswered(m) for m, name in enumerate(rows)})
 
 
-def _unpaired(states: dict[str, Any], metric: str, level: float) -> pa.Table:
+def _unpaired(states: dict[str, object], metric: str, level: float) -> pa.Table:
     rows, frozen = {}, []
     for name, state in states.items():
-        if not isinstance(state, State):
+        if not isinstance(state, Holder):
             raise InputError(f"{shown(name)} is not a state; with predictions, give y_true=")
         try:
             frozen.append(complete_part(state)[0].snapshot())
             rows[name] = frozen[-1].n, float(frozen[-1].metric(metric))
         except InputError as error:
             raise InputError(f"{shown(name)}: {error}") from None
-    positives = {str(p) for each in frozen if (p := getattr(each, "positive", None)) is not None}
+    positives = {str(p) for p in map(positive_class, frozen) if p is not None}
     if len(positives) > 1 and metric in METRICS and METRICS[metric].scope == "class":
         raise InputError(f"{metric} would be of different classes: {shown(sorted(positives))}")
     values = [value for _, value in rows.values()]
@@ -117,8 +117,7 @@ def _unpaired(states: dict[str, Any], metric: str, level: float) -> pa.Table:
         return unpaired_gap(*((values[m], interval(m, level)) for m in (model, best)))
 
     table = _ranking(rows, metric, level, interval, gap, {"method": "Unpaired, by MOVER"})
-    unanswered = (getattr(each, "unanswered", 0) for each in frozen)
-    return _with_unanswered(table, dict(zip(rows, unanswered, strict=True)))
+    return _with_unanswered(table, {name: frozen[m].unanswered for m, name in enumerate(rows)})
 
 
 def _with_unanswered(table: pa.Table, by_name: Mapping[str, int]) -> pa.Table:

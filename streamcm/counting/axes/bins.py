@@ -21,10 +21,10 @@ from streamcm.counting.score_kernels import Guide, find_bins, guide_to
 from streamcm.errors import InputError, shown
 from streamcm.inputs.columns import Column, is_scalar
 from streamcm.inputs.numbers import as_number, as_numbers
+from streamcm.inputs.probabilities import ROUNDING
 from streamcm.metrics.score_cells import SCORE_SUMS, ScoreAxis, doubt_of, score_terms
 
 MOST_THRESHOLDS = 10_000
-ROUNDING = 1e-3  # how far past 0 or 1 a probability is still taken for that end
 EXACT_LOGITS = 10  # every thousandth from minus this to plus this is an edge
 
 # From one power of two to another, with so many bins to each doubling.
@@ -97,6 +97,11 @@ class Bins:
         return guide_to(self.edges, self.low, self.high, EXACT_LOGITS if self.is_logit else 1)
 
     @cached_property
+    def columns(self) -> tuple[float | None, ...]:
+        """What the columns of a table stand for: the edges, and then no score."""
+        return (*self.edge_list, None)
+
+    @cached_property
     def edge_list(self) -> list[float]:
         return self.edges.tolist()  # type: ignore[no-any-return]
 
@@ -121,11 +126,11 @@ class Scores:
         return self._causes.get(row) or _not_a_probability(self._given[row])
 
 
-def edge_codes(edges: Array, wanted: Sequence[float | None], highest: float = math.inf) -> Array:
+def edge_codes(edges: Array, wanted: Sequence[float | None]) -> Array:
     """The place of each among `edges`, where None, for no score, lies one past the last."""
     values = np.array(wanted, np.float64)
     codes, has_score = edges.searchsorted(values), np.not_equal(wanted, None)  # type: ignore[call-overload]
-    if ((edges.take(codes, mode="clip") != values) | (values > highest))[has_score].any():
+    if (edges.take(codes, mode="clip") != values)[has_score].any():
         raise InputError("an edge is not one of the bins'")
     return codes.astype(np.int32)
 

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from streamcm.arrays import Array, run_starts
 from streamcm.counting.codes.vocabulary import Vocabulary
-from streamcm.inputs.times.reader import EARLIEST, LATEST
-from streamcm.inputs.times.windows import Window
+from streamcm.counting.rows import NO_TIME, PANE, Rows
+from streamcm.counting.settings import Settings
+from streamcm.errors import InputError, place_of
+from streamcm.inputs.times.zones import EARLIEST, LATEST
 from streamcm.runtime.jit import kernel
+
+if TYPE_CHECKING:
+    from streamcm.inputs.times.windows import Window
 
 # The start of the one pane that has no time: it holds what expired, or all if there is no window.
 TIMELESS = -(2**63)
 _ROWS_IN_A_CALL = 2048  # what a call costs, whatever its size
+_RUN = 256  # rows
 _NO_INDEX = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int32)
 
 
@@ -27,19 +35,23 @@ def _locate(
         return 0
     origin = float(starts[anchor])
     start, end, code = starts[anchor], ends[anchor], codes[anchor]
-    for row in range(len(micros)):
-        instant = micros[row]
-        if not (instant >= start) & (instant < end):  # neighbours usually share a pane
+    for first in range(0, len(micros), _RUN):
+        run, found_codes, outside = micros[first : first + _RUN], out[first : first + _RUN], False
+        for row in range(len(run)):  # neighbours usually share a pane, and this loop vectorises
+            outside |= (run[row] < start) | (run[row] >= end)
+            found_codes[row] = code
+        for row in range(len(run) if outside else 0):
             # Where panes adjoin, arithmetic finds the place; a search is for gaps.
+            instant = run[row]
             guess = anchor + (instant - origin) * rate
             place = np.uint64(min(max(guess, 0.0), float(last)))
             if not (instant >= starts[place]) & (instant < ends[place]):
                 found = np.searchsorted(starts, instant, side="right") - 1
                 if found < 0 or instant >= ends[found]:
-                    return row
+                    return first + row
                 place, anchor, origin = np.uint64(found), found, float(starts[found])
             start, end, code = starts[place], ends[place], codes[place]
-        out[row] = code
+            found_codes[row] = code
     return len(micros)
 
 
@@ -64,6 +76,38 @@ class Panes:
     def starts(self, first: int = 0) -> Array:
         return np.array(self.vocabulary.values[first:], np.int64)
 
+    def encode(self, rows: Rows, settings: Settings, from_file: bool = False) -> bool:
+        """Fill in a batch's panes. Returns whether its times may be a spreadsheet's day numbers."""
+        if self.window is None or settings.time is None:
+            return False
+        out, like_days = rows.codes[PANE], False
+        column, place = rows.columns[settings.time], place_of(settings.time)
+        # Checking the range costs a pass, so that waits until a stray pane shows the need.
+        for check_range in (False, True):
+            try:
+                times = settings.time_reader.many(column, check_range=check_range)
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from None
+            if from_file and settings.time_format is None:
+                from streamcm.inputs.times.days import are_like_days
+
+                like_days = are_like_days(column, times)
+            if times.missing is None and times.bad is None:
+                if self.locate(times.micros, out):
+                    break
+                continue
+            unusable = [flags for flags in (times.missing, times.bad) if flags is not None]
+            usable = ~np.logical_or.reduce(unusable)
+            codes = np.empty(np.count_nonzero(usable), np.int32)
+            if len(codes) and not self.locate(times.micros[usable], codes):
+                continue
+            out.fill(NO_TIME)
+            out[usable], rows.all_count = codes, False
+            if times.bad is not None:
+                rows.refuse(times.bad, place, lambda row, cause=times.cause: cause)  # type: ignore[misc]
+            break
+        return like_days
+
     def locate(self, micros: Array, out: Array) -> bool:
         """Write each instant's code to `out`. False if one lies outside the years 1 to 9999."""
         assert self.window is not None
@@ -77,9 +121,11 @@ class Panes:
             for sample in (400, 400, rows // 8 + 1):
                 if done == rows or self._credit < len(self):
                     break
-                stride = -(-(rows - done) // sample)
-                if self.codes_of(np.append(micros[done::stride], micros[-1])) is None:
+                some = np.append(micros[done :: -(-(rows - done) // sample)], micros[-1])
+                if some.min() < EARLIEST or some.max() > LATEST:
                     return False
+                starts = self.window.panes(some)[0].tolist()
+                self.adopt(np.array(sorted(set(starts))))
                 self._update_index()
                 done += locate(micros[done:], *self._index, rate, out[done:])
             if done == rows:

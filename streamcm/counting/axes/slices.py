@@ -8,7 +8,6 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import partial
 from typing import Any
-from uuid import UUID
 
 import numpy as np
 
@@ -16,13 +15,15 @@ from streamcm.arrays import Array
 from streamcm.counting.codes.encoder import Encoder
 from streamcm.counting.codes.vocabulary import Vocabulary
 from streamcm.counting.rows import SKIPPED, SLICE, Rows, ValueColumn
-from streamcm.errors import InputError, shown
+from streamcm.errors import InputError, place_of, shown
 from streamcm.inputs.labels import Spelling, as_label, plain
 
 _KINDS = {str: "text", bool: "number", int: "number", float: "number", date: "date"}
 
 
 def as_slice(value: Any) -> Any:
+    from uuid import UUID
+
     value = plain(value)
     if isinstance(value, UUID):
         return str(value)
@@ -68,7 +69,9 @@ class Slices:
         for name in names:
             values = _Values()
             code = partial(self._limited, values)
-            self._columns.append(ValueColumn(name, values, as_slice, code, skip_bad))
+            self._columns.append(
+                ValueColumn(name, place_of(name), values, as_slice, code, skip_bad)
+            )
         self._steps = [Vocabulary() for _ in names[1:]]
         self._combiners = [Encoder(partial(self._limited, step)) for step in self._steps]
         self.vocabularies = [column.vocabulary for column in self._columns] + self._steps
@@ -83,7 +86,6 @@ class Slices:
     def encode(self, rows: Rows) -> None:
         out = rows.codes[SLICE]
         if not self._columns:
-            out.fill(0)
             return
         self._columns[0].encode(rows, out)
         for column, combiner in zip(self._columns[1:], self._combiners, strict=True):

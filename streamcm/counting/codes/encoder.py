@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from streamcm.arrays import Array
-from streamcm.counting.codes.interning import (
-    UNRESOLVED,
-    HashTable,
-    intern_text,
-    intern_words,
-    overlapping_words,
-    take_codes,
-)
+from streamcm.arrays import Array, run_starts
+from streamcm.counting.codes.interning import UNRESOLVED, HashTable, intern_text, take_codes
 from streamcm.counting.codes.value_codes import ValueCodes
 from streamcm.counting.codes.vocabulary import BAD, MOST_CLASSES
 from streamcm.inputs.columns import Column, arrow_modules
@@ -24,7 +17,6 @@ from streamcm.inputs.columns import Column, arrow_modules
 _FEW = 32  # rows that are quicker to look up as Python objects
 _HEAD = 8192  # rows that show most of a column's values
 _CACHED = 1 << 17  # rows that stay in the cache from one pass to the next
-_MOST_HASHED = 1 << 20  # rows at once, so that a column of ids is refused before all is hashed
 
 
 class Encoder(ValueCodes):
@@ -58,94 +50,63 @@ class Encoder(ValueCodes):
             if (absent := places - len(self._by_place)) > 0:
                 self._by_place = np.append(self._by_place, np.full(absent, UNRESOLVED, np.int32))
             return self._through(self._by_place[:places], np.arange(places), column, out)
-        if len(column) > 4 * _HEAD and not self:
-            # Rows of a value that is still unresolved take several passes, so keep them few.
-            lowest = self.encode(column[:_HEAD], out[:_HEAD])
-            if self._refused:
-                out[_HEAD:] = BAD
-                return BAD
-            if self:
-                return min(lowest, self.encode(column[_HEAD:], out[_HEAD:]))
-        if isinstance(column, np.ndarray):
-            return self._numpy(column, out)
-        return self._arrow(column, out)
-
-    def _numpy(self, values: Array, out: Array) -> int:
-        kind, rows = values.dtype.kind, len(values)
-        if kind in "mM":
-            return self._by_index(*np.unique(values, return_inverse=True), out)
-        if kind not in "biufUS" or rows <= _FEW or (kind == "f" and values.itemsize > 8):
-            return self._objects(values.tolist(), out)
-        values = np.ascontiguousarray(values)
-        if kind in "US" and (intern := intern_text.if_worthwhile(1e-4 + 2e-7 * rows)):
-            offsets = np.arange(rows + 1) * values.itemsize
-            return self._text(intern, kind, offsets, values, values, out)
-        if kind not in "US" and (intern := intern_words.if_worthwhile(1e-4 + 3e-8 * rows)):
-            words = values.view(f"u{values.itemsize}")
-
-            def run(table: HashTable, start: int) -> tuple[int, int]:
-                state = table.slots, table.shift, table.keys, table.codes, table.used
-                return intern(words[start:], out[start:], *state)  # type: ignore[no-any-return]
-
-            return self._interned(values.dtype.str, run, values, out)
-        return self._by_index(*np.unique(values, return_inverse=True), out)
-
-    def _arrow(self, array: Any, out: Array) -> int:
-        pa, arrow = arrow_modules()
-        kind, rows = array.type, len(array)
-        if isinstance(array, pa.ChunkedArray):
-            return self._chunks(array.chunks, out)
-        if array.null_count == rows:
-            return self._fill(None, out)
-        if array.null_count:
-            valid = ~arrow.nulls_of(array)
-            if pa.types.is_string_view(kind):
-                array = array.cast(pa.large_string())
-            codes = np.empty(rows - array.null_count, np.int32)
-            lowest = min(self._fill(None, out), self._arrow(array.drop_null(), codes))
-            out[valid] = codes
-            return lowest
-        if isinstance(array, (pa.StringArray, pa.LargeStringArray)):
-            if intern := intern_text.if_worthwhile(1e-4 + 2e-8 * rows):
-                _, offsets, data = array.buffers()
-                width = np.int32 if isinstance(array, pa.StringArray) else np.int64
-                offsets = np.frombuffer(offsets, width, array.offset + rows + 1)[array.offset :]
-                return self._text(intern, "utf8", offsets, data or b"", array, out)
-        elif arrow.is_numeric(kind):
-            return self._numpy(arrow.numbers_of(array), out)
-        elif pa.types.is_string_view(kind):
-            if rows > _CACHED:
-                return self._chunks(
-                    (array.slice(at, _CACHED) for at in range(0, rows, _CACHED)), out
-                )
-            # A view of up to twelve bytes holds the text itself, padded with zeros.
-            views = memoryview(array.buffers()[1])[16 * array.offset : 16 * (array.offset + rows)]
-            is_inline = np.frombuffer(views, np.int32)[::4].max() <= 12
-            if is_inline and (intern := intern_text.if_worthwhile(1e-4 + 2e-8 * rows)):
-                return self._text(intern, "view", _view_offsets()[: rows + 1], views, array, out)
-            return self._arrow(array.cast(pa.large_string()), out)
-        if not pa.types.is_dictionary(kind):
-            starts = range(0, rows, _MOST_HASHED)
-            parts = (array[start : start + _MOST_HASHED].dictionary_encode() for start in starts)
-            try:
-                return self._chunks(parts, out)
-            except pa.ArrowNotImplementedError:
-                return self._objects(array.to_pylist(), out)
-        return self._by_index(array.dictionary, arrow.numbers_of(array.indices), out)
-
-    def _chunks(self, chunks: Iterable[Any], out: Array) -> int:
         start = lowest = 0
-        for chunk in filter(len, chunks):
-            lowest = min(lowest, self._arrow(chunk, out[start : start + len(chunk)]))
-            start += len(chunk)
+        # Rows of a value that is still unresolved take several passes, so keep them few.
+        for part in _parts(column, has_head=len(column) > 4 * _HEAD and not self):
+            encode = self._numpy if isinstance(part, np.ndarray) else self._arrow
+            lowest = min(lowest, encode(part, out[start : start + len(part)]))
+            start += len(part)
             if self._refused:
                 out[start:] = BAD
                 return BAD
         return lowest
 
-    def _fill(self, value: Any, out: Array) -> int:
-        out[:] = code = self[value]
-        return min(code, 0)
+    def _numpy(self, values: Array, out: Array) -> int:
+        kind, rows = values.dtype.kind, len(values)
+        if kind not in "mM":
+            if kind not in "biufUS" or rows <= _FEW or (kind == "f" and values.itemsize > 8):
+                return self._objects(values.tolist(), out)
+            if intern_text.if_worthwhile(1e-4 + (2e-7 if kind in "US" else 3e-8) * rows):
+                offsets, data = _even_offsets(values.itemsize), np.ascontiguousarray(values)
+                return self._interned(values.dtype.str, offsets, data, values, out)
+        return self._by_index(*np.unique(values, return_inverse=True), out)
+
+    def _arrow(self, array: Column, out: Array) -> int:
+        pa, arrow = arrow_modules()
+        kind, rows = array.type, len(array)
+        if array.null_count == rows:
+            out[:] = code = self[None]
+            return min(code, 0)
+        if array.null_count:
+            valid = ~arrow.nulls_of(array)
+            if pa.types.is_string_view(kind):
+                array = array.cast(pa.large_string())
+            out[:] = missing = self[None]
+            codes = np.empty(rows - array.null_count, np.int32)
+            lowest = min(missing, self._arrow(array.drop_null(), codes))
+            out[valid] = codes
+            return lowest
+        if isinstance(array, pa.DictionaryArray):
+            return self._by_index(array.dictionary, arrow.numbers_of(array.indices), out)
+        if isinstance(array, (pa.StringArray, pa.LargeStringArray)):
+            if intern_text.if_worthwhile(1e-4 + 2e-8 * rows):
+                _, offsets, data = array.buffers()
+                width = np.int32 if isinstance(array, pa.StringArray) else np.int64
+                offsets = np.frombuffer(offsets, width, array.offset + rows + 1)[array.offset :]
+                return self._interned("utf8", offsets, data or b"", array, out)
+        elif pa.types.is_string_view(kind):
+            # A view of up to twelve bytes holds the text itself, padded with zeros.
+            views = memoryview(array.buffers()[1])[16 * array.offset : 16 * (array.offset + rows)]
+            is_inline = np.frombuffer(views, np.int32)[::4].max() <= 12
+            if is_inline and intern_text.if_worthwhile(1e-4 + 2e-8 * rows):
+                return self._interned("view", _even_offsets(16), views, array, out)
+            return self._arrow(array.cast(pa.large_string()), out)
+        elif arrow.is_numeric(kind):
+            return self._numpy(arrow.numbers_of(array), out)
+        try:
+            return self._arrow(array.dictionary_encode(), out)
+        except pa.ArrowNotImplementedError:
+            return self._objects(array.to_pylist(), out)
 
     def _by_index(self, distinct: Column, indices: Array, out: Array) -> int:
         """Rows that point into a dictionary, whose unused values must not become classes."""
@@ -156,8 +117,8 @@ class Encoder(ValueCodes):
 
     def _through(self, codes: Array, distinct: Column, indices: Array, out: Array) -> int:
         """Look the rows up in `codes`, resolving in order those that are used and unresolved."""
-        lowest = _look_up(codes, indices, out)
-        if lowest == UNRESOLVED:
+        lowest = _look_up(codes.copy(), indices, out)
+        if lowest <= UNRESOLVED:
             first_row = np.full(len(codes), len(indices))
             for start in range(0, len(indices), _CACHED):
                 rows = np.flatnonzero(out[start : start + _CACHED] == UNRESOLVED) + start
@@ -167,38 +128,26 @@ class Encoder(ValueCodes):
             lowest = _look_up(codes, indices, out)
         return lowest
 
-    def _text(
-        self, intern: Any, family: str, offsets: Array, data: object, values: Column, out: Array
-    ) -> int:
-        raw, words = np.frombuffer(data, np.uint8), overlapping_words(data)  # type: ignore[call-overload]
-        raw.flags.writeable = False  # one type for Numba, so one compilation
-
-        def run(table: HashTable, start: int) -> tuple[int, int]:
-            state = table.slots, table.shift, table.keys, table.tails, table.codes, table.used
-            return intern(offsets[start:], raw, words, out[start:], *state)  # type: ignore[no-any-return]
-
-        return self._interned(family, run, values, out)
-
     def _interned(
         self,
         family: str,
-        run: Callable[[HashTable, int], tuple[int, int]],
+        offsets: Array,
+        data: bytes | memoryview | Array,
         values: Column,
         out: Array,
     ) -> int:
+        intern, raw = intern_text.choose(0), np.frombuffer(data, np.uint8)
+        raw.flags.writeable = False  # one type for Numba, so one compilation
         table = self._tables.get(family) or self._tables.setdefault(family, HashTable())
         start = lowest = 0
         while True:
-            known = table.used.item(0)
-            done, low = run(table, start)
+            done, low = intern(offsets[start:], raw, out[start:], table.arrays)
             if low <= UNRESOLVED:
                 part = out[start : start + done]
                 rows = np.flatnonzero(part <= UNRESOLVED)
                 entries = UNRESOLVED - part[rows]
-                # Entries are numbered in order of first appearance.
-                new = np.arange(known + 1, table.used[0] + 1)
-                first_rows = rows[np.maximum.accumulate(entries).searchsorted(new)]
-                table.codes[new] = self._resolved(values, start + first_rows)
+                firsts = run_starts(np.maximum.accumulate(entries))  # a newer entry is higher
+                table.codes[entries[firsts]] = self._resolved(values, start + rows[firsts])
                 part[rows] = table.codes[entries]
                 low = int(part.min())
             start, lowest = start + done, min(lowest, low)
@@ -232,9 +181,21 @@ class Encoder(ValueCodes):
         return codes
 
 
-@cache
-def _view_offsets() -> Array:
-    return np.arange(0, 16 * _CACHED + 1, 16, dtype=np.int32)
+def _parts(column: Column, *, has_head: bool) -> Iterator[Column]:
+    """Also so that a column of ids is refused before all of it is hashed."""
+    if has_head:
+        yield from _parts(column[:_HEAD], has_head=False)
+        column = column[_HEAD:]
+    for chunk in filter(len, getattr(column, "chunks", [column])):
+        if len(chunk) <= _CACHED or hasattr(chunk, "dictionary"):
+            yield chunk
+        else:
+            yield from (chunk[at : at + _CACHED] for at in range(0, len(chunk), _CACHED))
+
+
+@lru_cache(maxsize=8)
+def _even_offsets(width: int) -> Array:
+    return np.arange(_CACHED + 1) * width
 
 
 def _places(column: Column) -> int:
@@ -250,7 +211,7 @@ def _places(column: Column) -> int:
     return places if places <= min(4 * len(column), 2 * MOST_CLASSES) else 0
 
 
-def _chosen(values: Any, rows: Array) -> list[Any]:
+def _chosen(values: Column, rows: Array) -> list[Any]:
     if isinstance(values, np.ndarray):
         return list(values[rows] if values.dtype.kind in "mM" else values[rows].tolist())
     if len(rows) <= _FEW:

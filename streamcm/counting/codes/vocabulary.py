@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import count, filterfalse
+from itertools import islice
 from typing import Any
 
 from streamcm.errors import InputError
 from streamcm.inputs.labels import check_same_kind
 
-CLASS_BITS = 20
 MOST_CLASSES = 1_000_000
 
 # Codes for events that are left out.
@@ -66,16 +65,12 @@ class Classes(Vocabulary):
         """Many codes at once, or None where `code` has to look at each value."""
         if not self.values:
             self.code(distinct[0])
-        if self.kind is not int:
+        if self.kind is not int or len(self.values) + len(distinct) > MOST_CLASSES:
             return None
-        known, new = len(self.values), list(filterfalse(self.codes.__contains__, distinct))
-        if known + len(new) > MOST_CLASSES:
-            return None
-        self.values += new
-        self.codes.update(zip(new, count(known)))
-        if len(new) == len(distinct):
-            return range(known, len(self.values))
-        return list(map(self.codes.__getitem__, distinct))
+        # One pass, in which a new value's code is the dict's length just before it joins.
+        codes = list(map(self.codes.setdefault, distinct, iter(self.codes.__len__, -1)))
+        self.values += [*islice(reversed(self.codes), len(self.codes) - len(self.values))][::-1]
+        return codes
 
     def truncate(self, length: int) -> None:
         super().truncate(length)
@@ -88,7 +83,10 @@ class Classes(Vocabulary):
                 f"there are more classes than the limit of {MOST_CLASSES:,}; "
                 "is this a column of ids or scores?"
             )
-        if isinstance(value, int | str):
-            self.check_kind(value)
-            if self._first_typed is None:
+        if self._first_typed is None:
+            if isinstance(value, int | str):
                 self._first_typed = len(self.values)
+        elif type(value) is not type(self.values[self._first_typed]) and isinstance(
+            value, int | str
+        ):
+            self.check_kind(value)

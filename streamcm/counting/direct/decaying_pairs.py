@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Self
-
 import numpy as np
 
 from streamcm.arrays import Array
-from streamcm.counting.cells import worth_dense
-from streamcm.counting.direct.integer_pairs import IntegerPairs, span_of
+from streamcm.counting.direct.integer_pairs import IntegerPairs
 from streamcm.counting.retention.decay_clock import DecayClock
 
 _LONGEST_KEPT = 1 << 16
@@ -24,14 +21,6 @@ class DecayingPairs(IntegerPairs):
         self._clock, self._start = clock, clock.now or 0
         self._end = self._start + int(min(clock.room(), 2**62))
         self._growth = np.empty(0)  # of the weights in a batch, from its first
-
-    @classmethod
-    def for_batch(cls, clock: DecayClock, true: Array, predicted: Array) -> Self | None:
-        if len(true) > clock.room():
-            return None
-        ends = [*span_of(true), *span_of(predicted)]
-        width = max(ends) - min(ends) + 1
-        return cls(clock, min(ends), width) if worth_dense(width * width, 0) else None
 
     def add(self, true: Array, predicted: Array, weights: Array | None = None) -> bool:
         clock, rows = self._clock, len(true)

@@ -8,13 +8,7 @@ import numpy as np
 
 from streamcm.arrays import Array
 from streamcm.counting.cells import worth_dense
-from streamcm.counting.direct.pair_kernels import (
-    RUN,
-    count_in_bytes,
-    count_pairs,
-    sum_outcomes,
-    weigh_pairs,
-)
+from streamcm.counting.direct.pair_kernels import count_in_bytes, count_pairs, weigh_pairs
 from streamcm.metrics.question import FEW_CLASSES
 from streamcm.runtime import jit
 from streamcm.runtime.interrupts import uninterrupted
@@ -22,13 +16,8 @@ from streamcm.runtime.threads import all_in_threads, shares
 
 _ROWS_PER_THREAD = 1 << 19
 _MOST_EVENTS = 2**32 - 1  # counters are 32 bits wide, so that more of them stay in the cache
-_SAMPLE = 4096
 _CACHED_CELLS = 1 << 17
-
-
-# uint64 is left out because its upper half would pass for negative numbers.
-COUNTABLE = frozenset(np.dtype(code) for code in "?bBhHiIlq")
-WEIGHABLE = frozenset(np.dtype(code) for code in "fd")
+SAMPLE = 4096
 
 
 class IntegerPairs:
@@ -38,18 +27,19 @@ class IntegerPairs:
 
     def __init__(self, low: int, width: int) -> None:
         self.low = low
-        self.block = np.zeros((width, width), np.uint32)
+        # From 4 MiB, NumPy asks for huge pages, without which most increments would miss the TLB.
+        cells = width * width
+        room = np.zeros(cells if cells < _CACHED_CELLS else cells + (1 << 20), np.uint32)
+        first = -room.ctypes.data % (1 << 21) // 4 if len(room) > cells else 0
+        self.block = room[first : first + cells].reshape(width, width)
         self.events = 0  # never fewer than the block holds, even after Ctrl-C
         self._finished = 0  # and never more
         self.weighted: Array | None = None  # other events: their number, weight and its square
 
-    @classmethod
-    def around(cls, spans: list[tuple[int, int]], events_seen: int) -> IntegerPairs | None:
-        """Counters that cover the inclusive spans, if so many are worth having."""
-        low, high = min(span[0] for span in spans), max(span[1] for span in spans)
-        width = high - low + 1
+    @staticmethod
+    def are_worth_it(width: int, events_seen: int) -> bool:
         # These save so much an event that they repay their size sooner than dense cells do.
-        return cls(low, width) if worth_dense(width * width, 4 * events_seen) else None
+        return worth_dense(width * width, 4 * events_seen)
 
     @property
     def span(self) -> tuple[int, int]:
@@ -74,28 +64,9 @@ class IntegerPairs:
         diagonal = self.block.diagonal()
         return sum(diagonal.tolist()) if len(diagonal) <= FEW_CLASSES else int(diagonal.sum())
 
-    def outcomes(self) -> dict[int, list[float]] | None:
-        """The tp, fp and fn of each value that occurs, if there are few and that is quick."""
-        width, weighted = len(self.block), self.weighted
-        add = sum_outcomes.if_worthwhile(1e-4) if width <= FEW_CLASSES else None
-        if add is None:
-            return None
-        events = np.zeros((width, 3), np.int64 if weighted is None else np.float64)
-        if self.events:
-            add(self.block, events)
-        if weighted is None:
-            return {value: row for value, row in enumerate(events.tolist(), self.low) if any(row)}
-        amounts = events.copy()
-        add(weighted[..., 0], events)
-        add(weighted[..., 1], amounts)
-        rows = enumerate(zip(amounts.tolist(), events.tolist(), strict=True), self.low)
-        return {value: row for value, (row, counted) in rows if any(counted)}
-
-    def totals(self) -> Array:
-        """Rows tp, fp and fn, by value."""
-        hits = self.block.diagonal()
-        misses = (self.block.sum(axis=axis, dtype=np.uint32) - hits for axis in (0, 1))
-        return np.array([hits, *misses], np.int64)
+    def used(self) -> Array:
+        """The places of the values that occur in the block."""
+        return np.flatnonzero(self.block.max(axis=0) | self.block.max(axis=1))
 
     def add(self, true: Array, predicted: Array, weights: Array | None = None) -> bool:
         """Count two COUNTABLE columns of one length, or change nothing and return False."""
@@ -161,9 +132,9 @@ class IntegerPairs:
         flat = self.block.reshape(-1)
 
         def count_share(share: slice) -> tuple[Array, Array] | None:
-            cells, keys = np.zeros((side + 1) * side, np.uint8), np.empty(RUN, np.uint32)
+            cells = np.zeros((side + 1) * side, np.uint8)
             carries = np.empty((share.stop - share.start) // 256, np.int64)
-            carried = count(true[share], predicted[share], self.low, side, cells, keys, carries)
+            carried = count(true[share], predicted[share], self.low, side, cells, carries)
             return None if carried < 0 else (cells, carries[:carried])
 
         parts = all_in_threads(count_share, shares(len(true), max(_ROWS_PER_THREAD, flat.size)))
@@ -177,5 +148,5 @@ class IntegerPairs:
 
 def span_of(column: Array, *, sampled: bool = False) -> tuple[int, int]:
     if sampled:
-        column = column[:: len(column) // _SAMPLE | 1]
+        column = column[:: len(column) // SAMPLE | 1].copy()
     return int(column.min()), int(column.max())

@@ -8,8 +8,6 @@ from streamcm.arrays import Array
 from streamcm.inputs.numbers import HEAVIEST
 from streamcm.runtime.jit import kernel
 
-RUN = 64  # rows
-
 
 @kernel()
 def count_pairs(true: Array, predicted: Array, low: int, block: Array) -> bool:
@@ -42,32 +40,23 @@ def count_pairs(true: Array, predicted: Array, low: int, block: Array) -> bool:
 
 @kernel()
 def count_in_bytes(
-    true: Array, predicted: Array, low: int, side: int, cells: Array, keys: Array, carries: Array
+    true: Array, predicted: Array, low: int, side: int, cells: Array, carries: Array
 ) -> int:
     """For blocks that fit the cache only as bytes. The busy diagonal gets a last row of its own.
 
     Lists a cell each time that it passes 255, and returns how often, or -1 for a pair outside.
     """
-    width, carried = np.uint64(side), 0
-    for start in range(0, len(true), RUN):
-        trues, predictions = true[start : start + RUN], predicted[start : start + RUN]
-        highest = np.uint64(0)
-        for i in range(len(trues)):  # this loop vectorises, and the next cannot
-            row = np.uint64(np.int64(trues[i]) - low)
-            column = np.uint64(np.int64(predictions[i]) - low)
-            highest = max(highest, max(row, column))
-            row = width if row == column else row
-            keys[i] = np.uint32(row) * np.uint32(width) + np.uint32(column)
-        if highest >= width:
+    width, carried = np.uint64(side), np.uint64(0)
+    for i in range(len(true)):
+        row, column = np.uint64(np.int64(true[i]) - low), np.uint64(np.int64(predicted[i]) - low)
+        if row >= width or column >= width:
             return -1
-        for i in range(len(trues)):
-            key = keys[i]
-            count = cells[key]
-            cells[key] = (np.int64(count) + 1) & 255
-            if count == 255:
-                carries[carried] = key
-                carried += 1
-    return carried
+        key = (width if row == column else row) * width + column
+        cells[key] = count = cells[key] + np.uint8(1) & 255
+        if not count:
+            carries[carried] = key
+            carried += np.uint64(1)
+    return int(np.int64(carried))
 
 
 @kernel()
@@ -92,15 +81,3 @@ def weigh_pairs(true: Array, predicted: Array, weights: Array, low: int, sums: A
             sums[row, column, 1] += weight
             sums[row, column, 2] += weight * weight
     return True
-
-
-@kernel()
-def sum_outcomes(grid: Array, out: Array) -> None:
-    """Each class's tp, fp and fn, added to its row of `out`."""
-    for true in range(len(grid)):
-        for predicted in range(len(grid)):
-            if true == predicted:
-                out[true, 0] += grid[true, true]
-            else:
-                out[predicted, 1] += grid[true, predicted]
-                out[true, 2] += grid[true, predicted]

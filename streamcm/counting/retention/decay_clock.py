@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from streamcm.counting.retention.windows import Decay
 from streamcm.errors import InputError, RowError
 from streamcm.inputs.columns import as_column, check_lengths, is_scalar
 from streamcm.inputs.times.durations import microseconds
-from streamcm.inputs.times.reader import TimeReader
 
 _HALF_LIVES_BEFORE_RESCALING = 64
 _NO_TIME = "decay by time needs each event's time, given as t="
@@ -27,11 +25,13 @@ class DecayClock:
         self.latest: int | None = None
         self.landmark = 0
         if isinstance(window.half_life, str):
-            self._half_life: float = microseconds(window.half_life, "half_life")
+            from streamcm.inputs.times.reader import TimeReader
+
+            self.half_life: float = microseconds(window.half_life, "half_life")
             self._max_gap = microseconds(window.max_gap, "max_gap") if window.max_gap else 2**62
             self._reader = TimeReader(None, None)
         else:
-            self._half_life = window.half_life
+            self.half_life = window.half_life
 
     @property
     def scale(self) -> float:
@@ -39,49 +39,37 @@ class DecayClock:
 
     def boost(self, moments: Any) -> Any:
         """The stored weight of an event of weight 1."""
-        half_lives = (moments - self.landmark) / self._half_life
+        half_lives = (moments - self.landmark) / self.half_life
         return 2.0**half_lives if type(half_lives) is float else np.exp2(half_lives)
-
-    def next_boosts(self) -> Iterator[float] | None:
-        """Under decay by events, the boost of each one to come, until the weights must shrink."""
-        if self._window.by_time:
-            return None
-        first, life = (self.now or 0) + 1 - self.landmark, self._half_life
-        last = int(min(_HALF_LIVES_BEFORE_RESCALING * life, 2**62))
-        return (2.0 ** (age / life) for age in range(first, last + 1))
 
     def room(self) -> float:
         """How many more events need no rescaling, under decay by events that has begun."""
         if self.now is None or self._window.by_time:
             return 0
-        return self.landmark + _HALF_LIVES_BEFORE_RESCALING * self._half_life - self.now
+        return self.landmark + _HALF_LIVES_BEFORE_RESCALING * self.half_life - self.now
 
     def must_rescale_for(self, moment: int) -> bool:
-        reach = _HALF_LIVES_BEFORE_RESCALING * self._half_life
+        reach = _HALF_LIVES_BEFORE_RESCALING * self.half_life
         return self.now is not None and moment - self.landmark > reach
 
     def advance(self, moment: int) -> float | None:
         """Move on. Returns the factor for the stored weights, if they must shrink."""
         factor = None
         if self.must_rescale_for(moment):
-            factor = 2.0 ** ((self.landmark - moment) / self._half_life)
+            factor = 2.0 ** ((self.landmark - moment) / self.half_life)
         if factor is not None or self.now is None:
             self.landmark = moment
         self.now = moment if self.now is None else max(self.now, moment)
         return factor
 
-    def read(self, time: Any) -> int:
-        if not self._window.by_time:
-            raise InputError("a time belongs to decay by time, as in Decay(half_life='10m')")
+    def read(self, time: object) -> int:
         moment = self._reader.one(time)
         if moment is None:
             raise InputError(_NO_TIME)
         return moment
 
-    def moment(self, time: Any) -> int:
+    def moment(self, time: object) -> int:
         """The next event's moment. The clock does not move."""
-        if time is None and not self._window.by_time:
-            return (self.now or 0) + 1
         moment = self.read(time)
         if self.latest is not None and moment - self.latest > self._max_gap:
             raise InputError(self._too_far(moment))
@@ -91,12 +79,10 @@ class DecayClock:
         """For an event that waits to be counted, so that `max_gap` is measured from it."""
         self.latest = max(moment, self.latest or moment)
 
-    def moments(self, times: Any, counted: Array) -> Array:
+    def moments(self, times: object, counted: Array) -> Array:
         """As `moment`, for the rows of a batch that are counted. One time may serve them all."""
-        if times is None and not self._window.by_time:
-            return (self.now or 0) + 1 + np.arange(np.count_nonzero(counted))
         rows = np.flatnonzero(counted)
-        if is_scalar(times) or not self._window.by_time:
+        if is_scalar(times):
             return np.full(len(rows), self.moment(times)) if len(rows) else rows
         column = as_column(times, "t")
         check_lengths({"the batch": counted, "t": column})

@@ -9,12 +9,12 @@ It is a function of the events in each stretch of time, so their order and batch
 from __future__ import annotations
 
 import time
-from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from streamcm.arrays import Array
+from streamcm.arrays import Array, run_starts
 
 # Wrong clocks in a tenth of the events make a tail of a ninth of the pace. Both leave a margin.
 _SHARE, _THIN = 1 / 8, 1 / 5
@@ -94,8 +94,14 @@ class Clock:
     """For an endless stream: `ticks` pairs the start of each recent tick with its events."""
 
     now: int | None = None
-    ticks: list[list[int]] = field(default_factory=list)
+    ticks: Array = field(default_factory=lambda: np.empty(0))
     earlier: int = 0  # events before those ticks
+
+    def __post_init__(self) -> None:
+        self.ticks = np.array(self.ticks, np.int64).reshape(-1, 2)
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"ticks": self.ticks.tolist()}
 
     def note(
         self,
@@ -108,12 +114,14 @@ class Clock:
         expires: bool = True,
     ) -> None:
         """Add events to these distinct ticks, and set `now`, which may go back."""
+        held, counted = self.ticks.T
         if self.earlier and self.now is not None:
-            behind = [start for start, _ in self.ticks if start <= self.now] or [self.now]
+            behind = held[: held.searchsorted(self.now, "right")].tolist() or [self.now]
             reached = max(behind[len(behind) // 2], behind[0] if reached is None else reached)
-        held = Counter({pair[0]: pair[1] for pair in self.ticks})
-        held.update(dict(zip(starts.tolist(), events.tolist(), strict=True)))
-        starts, events = np.array(sorted(held.items()), np.int64).reshape(-1, 2).T
+        starts, events = np.append(held, starts), np.append(counted, events)
+        order = starts.argsort(kind="stable")
+        firsts = run_starts(starts := starts[order])
+        starts, events = starts[firsts], np.add.reduceat(events[order], firsts)
         self.now = clock_of(
             starts,
             events,
@@ -128,4 +136,4 @@ class Clock:
         self.earlier += int(events[:first].sum())
         if stop < len(starts):  # a thin stream must still be able to outgrow its share
             events[stop - 1] += events[stop:][starts[stop:] <= time.time_ns() // 1000].sum()
-        self.ticks = np.array([starts, events]).T[first:stop].tolist()
+        self.ticks = np.array([starts, events]).T[first:stop]

@@ -67,6 +67,15 @@ class Decay:
         return f"Decay(half_life={self.half_life!r}{gap})"
 
 
+def check_retention(window: object) -> Last | Decay | None:
+    if window is None or isinstance(window, Last | Decay):
+        return window
+    raise InputError(
+        f"window must be Last(n) or Decay(half_life), not {shown(window)}; "
+        "windows of event time belong to a Monitor"
+    )
+
+
 def check_window_merges(window: Last | Decay | None) -> None:
     if isinstance(window, Last) or (isinstance(window, Decay) and not window.by_time):
         raise InputError(

@@ -13,14 +13,9 @@ import numpy as np
 
 from streamcm.arrays import Array
 from streamcm.counting.codes.encoder import Encoder
-from streamcm.counting.codes.vocabulary import (
-    CLASS_BITS,
-    MISSING,
-    MOST_CLASSES,
-    UNDECLARED,
-    Vocabulary,
-)
+from streamcm.counting.codes.vocabulary import MISSING, MOST_CLASSES, UNDECLARED, Vocabulary
 from streamcm.counting.entries import Entries
+from streamcm.counting.live.log import BITS
 from streamcm.counting.sets.indicator_totals import indicator_totals
 from streamcm.errors import InputError, RowError
 from streamcm.inputs.labels import Label, Spelling, listed
@@ -30,9 +25,9 @@ from streamcm.runtime.jit import kernel
 
 TP, FP, FN = range(3)  # the first columns
 NO_CELL = -1
-NO_ANSWER = 1 << 3 * CLASS_BITS  # in an event's packed triple: its prediction was not whole
+NO_ANSWER = 1 << 3 * BITS  # in an event's packed triple: its prediction was not whole
 _NAMES = ("y_true", "y_pred")
-_SHIFTS = np.array([[2 * CLASS_BITS], [CLASS_BITS], [0]])
+_SHIFTS = np.array([[2 * BITS], [BITS], [0]])
 
 
 def packed(triples: Array) -> Array:
@@ -42,7 +37,7 @@ def packed(triples: Array) -> Array:
 
 
 def unpacked(numbers: Array) -> Array:
-    triples: Array = (numbers >> _SHIFTS) & ((1 << CLASS_BITS) - 1)
+    triples: Array = (numbers >> _SHIFTS) & ((1 << BITS) - 1)
     return triples
 
 
@@ -79,7 +74,7 @@ def _compare_sets(
                 stray = int(marks[rows[i]] != done)
                 marks[rows[i]], columns[i] = done, NO_CELL + (FP - NO_CELL) * stray
                 fp += stray
-            triples[event] = (tp << CLASS_BITS | fp) << CLASS_BITS | fn
+            triples[event] = (tp << BITS | fp) << BITS | fn
         true_start, predicted_start = true_stop, predicted_stop
 
 
@@ -112,18 +107,16 @@ class LabelSets:
         self._labels.forget()
         self._triples.forget()
 
-    def one(self, y_true: Any, y_pred: Any) -> tuple[list[int], list[int], list[int]] | str:
-        """One event's rows, columns and named rows; or the name of the side that is left out."""
-        named: list[int] = []
+    def one(self, y_true: Any, y_pred: Any) -> tuple[list[int], list[int]] | str:
+        """One event's rows and columns; or the name of the side that is left out."""
         if are_known := type(y_true) is type(y_pred) is set:
             find, unknown = self._labels.get, repeat(MISSING)
             true, predicted = set(map(find, y_true, unknown)), set(map(find, y_pred, unknown))
             are_known = not (codes := true | predicted) or min(codes) >= 0
         if not are_known:
             known = len(self.rows) - 1
-            true, named, true_width = self._one_set(y_true, "y_true")
-            predicted, also_named, predicted_width = self._one_set(y_pred, "y_pred")
-            named += also_named
+            true, true_width = self._one_set(y_true, "y_true")
+            predicted, predicted_width = self._one_set(y_pred, "y_pred")
             if true_width or predicted_width:
                 _refuse_lookalikes([true_width, predicted_width], known)
             for name, codes in ("y_true", true), ("y_pred", predicted):
@@ -131,22 +124,24 @@ class LabelSets:
                     return name
         hits, strays, misses = true & predicted, predicted - true, true - predicted
         tp, fp, fn = len(hits), len(strays), len(misses)
-        whole = self._triples[(tp << CLASS_BITS | fp) << CLASS_BITS | fn]
+        whole = self._triples[(tp << BITS | fp) << BITS | fn]
         columns = [TP] * tp + [FP] * fp + [FN] * fn + [whole]
-        return [*hits, *strays, *misses, EVENT_ROW], columns, named
+        return [*hits, *strays, *misses, EVENT_ROW], columns
 
-    def _one_set(self, event: Any, name: str) -> tuple[set[int], list[int], int | None]:
+    def _one_set(self, event: Any, name: str) -> tuple[set[int], int | None]:
         try:
             labels, absent = members(event)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         if labels is None:
-            return {MISSING}, [], 0
+            return {MISSING}, 0
         code = self._labels.one
         codes, width = {code(label, name) for label in labels}, None
         if type(event) is not set and is_ordered(event):
             width = len(labels) if len(codes) <= 2 and codes <= self._flag_rows() else 0
-        return codes, [code(label, name) for label in absent] if absent else absent, width
+        for label in absent:
+            code(label, name)  # it exists from now on
+        return codes, width
 
     def many(
         self, true: SetColumn, predicted: SetColumn, *, keeps_unanswered: bool = False
@@ -191,7 +186,7 @@ class LabelSets:
         if keeps_unanswered and unanswered.any():
             no_labels = np.flatnonzero(codes[0, : ends[1]] == EVENT_ROW)
             counted = no_labels[codes[1, no_labels] == FP] - ends[0]
-            triples[np.arange(events).repeat(predicted.lengths)[counted]] -= 1 << CLASS_BITS
+            triples[np.arange(events).repeat(predicted.lengths)[counted]] -= 1 << BITS
             triples[unanswered] |= NO_ANSWER
             codes[:, no_labels] = NO_CELL
         self._triples.encode(triples, codes[1, ends[1] :])
@@ -201,8 +196,8 @@ class LabelSets:
 
     def totals(
         self, true: SetColumn, predicted: SetColumn, weights: Array | None
-    ) -> tuple[Entries, Array] | None:
-        """Quicker than `many`, where it can: the cells' counts, and the named rows."""
+    ) -> Entries | None:
+        """Quicker than `many`, where it can: the cells' counts."""
         if (totals := indicator_totals(true, predicted, weights)) is None:
             return None
         cells, events = totals
@@ -210,7 +205,7 @@ class LabelSets:
         codes = np.full((2, len(events)), EVENT_ROW, np.int32)
         self._triples.encode(packed(events.codes.astype(np.int64)), codes[1])
         in_order = events.at(*codes)[codes[1].argsort()]  # which spares the store a long sort
-        return Entries.joined([in_order, cells.mapped(rows)]), rows
+        return Entries.joined([in_order, cells.mapped(rows)])
 
     def _raise_refusal(self, rows: Array, owners: Any, name: str) -> None:
         if error := self._labels.refusal(rows, name):

@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from streamcm.accumulators.monitor import Monitor
-from streamcm.counting.retention.expiry import latest_pane
-from streamcm.counting.settings import column_names
+from streamcm.counting.holder import Holder, held
 from streamcm.display.html_report.grids import Grids, embedded
 from streamcm.display.html_report.periods import Calendar
 from streamcm.display.series import goodness, worst_first
 from streamcm.display.text import clipped, value_text
 from streamcm.inputs.times.windows import Window
-from streamcm.monitoring.queries import OWN_WINDOW, asked_window
-from streamcm.query.results import SliceGroups
-from streamcm.query.view import View, time_range
+from streamcm.query.grouped import OWN_WINDOW, Query, SliceGroups
 from streamcm.query.window_plan import WindowPlan
 
 MOST_SLICES, MOST_PERIODS = 250, 750
@@ -25,7 +21,7 @@ _BYTES_FOR_SLICES = 4_000_000
 
 
 def monitor_contents(
-    monitor: Monitor,
+    monitor: Holder,
     metrics: Sequence[str] | None,
     alerted: Sequence[Mapping[str, Any]],
     *,
@@ -38,17 +34,12 @@ def monitor_contents(
 ) -> dict[str, Any]:
     """`alerted` are slices to keep before any other."""
     own = monitor.settings.window
-    cut = asked_window(window, own)
-    with monitor._lock:
-        counts = monitor._settled()
-        view = View(counts, *time_range(counts, start, end, cut if cut and own else own))
-        view.freeze(counts)
-        clock = latest_pane(counts) if own else None
-    names = view.reading.check(metrics, False)
-    if average_over is not None:
-        view.reading = view.reading.averaging_over(average_over, names, False)
-    columns = monitor.settings.by if by is None else column_names(by, "by")
-    everything, slices = SliceGroups(view, (), where), SliceGroups(view, columns, where)
+    with held(monitor) as table:
+        clock = table.latest_pane() if own else None
+    grouped = Query(window, by, start, end, where).of(monitor)
+    view, cut, slices = grouped.view, grouped.plan.window, grouped.slices
+    names, columns = view.measuring(metrics, False, average_over), list(slices.columns)
+    everything = SliceGroups(view, (), where)
     everything.count = 1  # even before the first event
     whole, grids = WindowPlan(view, None), Grids(view, names)
 
@@ -121,9 +112,11 @@ def _window_name(window: Window) -> str:
     return f"{window.length} windows" + (f", every {window.every}" if window.span > 1 else "")
 
 
-def _facts(monitor: Monitor, where: Mapping[str, Any] | None, over: list[Any] | None) -> list[str]:
+def _facts(monitor: Holder, where: Mapping[str, Any] | None, over: list[Any] | None) -> list[str]:
     settings = monitor.settings
-    facts = [f"{value_text(settings.pred or settings.score)} against {value_text(settings.true)}"]
+    facts = [
+        f"{', '.join(map(value_text, settings.predictions))} against {value_text(settings.true)}"
+    ]
     if settings.threshold is not None:
         facts.append(f"threshold {settings.threshold:g}")
     if settings.rules.positive is not None:

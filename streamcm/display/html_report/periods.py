@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import copy
 from itertools import chain, count
 from typing import Any
 
@@ -11,10 +10,10 @@ import numpy as np
 from streamcm.arrays import Array
 from streamcm.counting.axes.panes import TIMELESS
 from streamcm.counting.rows import PANE, SLICE
-from streamcm.display.columns import iso_time
 from streamcm.display.series import breaks, strays
 from streamcm.display.text import counted
 from streamcm.inputs.times.windows import Tumbling, Window
+from streamcm.inputs.times.zones import iso_time
 from streamcm.query.view import View
 from streamcm.query.window_plan import WindowPlan
 
@@ -69,9 +68,7 @@ class Calendar:
         return plan, size
 
     def _plan(self, window: Window) -> WindowPlan:
-        view = copy(self._view)
-        view.in_range = self._drawn
-        return WindowPlan(view, window)
+        return WindowPlan(self._view, window, panes=self._drawn)
 
 
 def axis(starts: Array, ends: Array, window: Window, clock: int | None) -> dict[str, Any]:

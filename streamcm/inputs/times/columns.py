@@ -4,35 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from streamcm.arrays import Array
 from streamcm.errors import InputError
 from streamcm.inputs import arrow
-from streamcm.inputs.times import kernels as time_kernels
-from streamcm.inputs.times.durations import DAY
-from streamcm.inputs.times.fields import BLANK, LEFT, ZONELESS
-from streamcm.inputs.times.reader import Mask, TimeReader, Times
-from streamcm.inputs.times.text import (
-    AMBIGUOUS_FROM,
-    EPOCH_SIZES,
-    NANOSECONDS,
-    TimeSettingError,
-    date_or_seconds,
-    looks_like_date,
-)
-from streamcm.inputs.times.zones import EARLIEST, LATEST, Micros, to_utc
+from streamcm.inputs.columns import Column
+from streamcm.inputs.times import text as time_text
+from streamcm.inputs.times.durations import DAY, SECOND
+from streamcm.inputs.times.fields import BLANK, LEFT, READ, ZONELESS, Bytes
+from streamcm.inputs.times.iso import parse_iso
+from streamcm.inputs.times.patterns import parse_pattern, steps_of
+from streamcm.inputs.times.text import AMBIGUOUS_FROM, EPOCH_SIZES, NANOSECONDS, TimeSettingError
+from streamcm.inputs.times.zones import EARLIEST, LATEST, Mask, Micros, Times, to_utc
 
-_Scaler = Callable[[NDArray[Any], str, int], tuple[Micros, Mask | None]]
+if TYPE_CHECKING:
+    from streamcm.inputs.times.reader import TimeReader
 
 _TICK_NANOSECONDS = {**NANOSECONDS, "D": DAY * 1000}
 _NUMPY_TICKS = {(unit, 1) for unit in NANOSECONDS}
+# The counts of each unit that are times, from and before: if the unit is known, and if it is not.
+_IN_RANGE = {
+    unit: (EARLIEST * 1000 // size, (LATEST + 1) * 1000 // size)
+    for unit, size in _TICK_NANOSECONDS.items()
+}
+_BY_SIZE = {"s": (EARLIEST // SECOND, AMBIGUOUS_FROM), **EPOCH_SIZES}
 
 
-def read(reader: TimeReader, column: Any, check_range: bool) -> Times:
+def read(reader: TimeReader, column: Column, check_range: bool) -> Times:
     if isinstance(column, list | tuple):
         if reader.pattern or (numbers := _plain_numbers(column)) is None:
             return _read_list(reader, column)
@@ -55,23 +57,23 @@ def read(reader: TimeReader, column: Any, check_range: bool) -> Times:
         return _read_ticks(reader, column, kind.unit, kind.tz is not None, check_range)
     name = str(kind)
     if name in ("string", "large_string"):
-        return _read_text(reader, column, np.int32 if name == "string" else np.int64)
+        return _read_text(reader, column)
     if arrow.is_numeric(kind) and name != "bool":
         if not reader.pattern:
             return _read_numbers(reader, arrow.numbers_of(column), arrow.nulls_of(column))
         if pa.types.is_floating(kind):
             return _read_distinct(reader, column.cast("float64"))
-        return _read_text(reader, column.cast("large_string"), np.int64)
+        return _read_text(reader, column.cast("large_string"))
     if pa.types.is_date(kind):
         return _read_ticks(reader, column, "D" if kind.bit_width == 32 else "ms", False, True)
     if pa.types.is_dictionary(kind):
         return _read_dictionary(reader, column, check_range)
     if name == "string_view" or pa.types.is_decimal(kind):
-        return _read_text(reader, column.cast(pa.large_string()), np.int64)
+        return _read_text(reader, column.cast("large_string"))
     raise InputError(f"a column of {kind} cannot hold times: give timestamps, text or numbers")
 
 
-def _plain_numbers(values: Sequence[Any]) -> NDArray[Any] | None:
+def _plain_numbers(values: Sequence[object]) -> Array | None:
     """The values as an array, if all are floats or all are integers that fit."""
     kind = type(values[0]) if values else None
     if kind in (int, float) and list(map(type, values)).count(kind) == len(values):
@@ -82,14 +84,6 @@ def _plain_numbers(values: Sequence[Any]) -> NDArray[Any] | None:
 
 def _either(first: Mask | None, second: Mask | None) -> Mask | None:
     return first if second is None else second if first is None else first | second
-
-
-def _within(values: NDArray[Any], low: float, high: float) -> bool:
-    return bool(low <= np.minimum.reduce(values) and np.maximum.reduce(values) <= high)
-
-
-def _outside(values: NDArray[Any], low: float, high: float) -> Mask | None:
-    return None if _within(values, low, high) else ~((values >= low) & (values <= high))
 
 
 def _explained(
@@ -109,7 +103,7 @@ def _explained(
     raise AssertionError("a time was refused in a column but accepted alone")
 
 
-def _read_list(reader: TimeReader, values: Sequence[Any]) -> Times:
+def _read_list(reader: TimeReader, values: Sequence[object]) -> Times:
     read_one, size = reader.one, len(values)
     micros, missing, bad = [0] * size, np.zeros(size, bool), np.zeros(size, bool)
     cause, dates = None, []
@@ -130,20 +124,10 @@ def _read_list(reader: TimeReader, values: Sequence[Any]) -> Times:
             micros[row] = instant
     absent = np.count_nonzero(missing)
     if 2 * len(dates) > size - absent:
-        raise date_or_seconds(dates[0])
+        raise time_text.date_or_seconds(dates[0])
     return Times(
         np.array(micros, np.int64), missing if absent else None, bad if cause else None, cause
     )
-
-
-def _scaled(ticks: NDArray[Any], unit: str, limit: int = 2**64) -> tuple[Micros, Mask | None]:
-    """Whole ticks as microseconds, and which are out of range or reach `limit` in size."""
-    if unit == "ns":  # Every 64-bit count of nanoseconds is in range.
-        return (ticks // 1000).view(np.int64), None
-    scale = _TICK_NANOSECONDS[unit] // 1000
-    bad = _outside(ticks, max(EARLIEST // scale, 1 - limit), min(LATEST // scale, limit - 1))
-    micros = np.ascontiguousarray(ticks).view(np.int64)
-    return micros * scale if scale > 1 else micros, bad
 
 
 def _read_ticks(
@@ -153,11 +137,9 @@ def _read_ticks(
     missing, is_utc = arrow.nulls_of(column), has_zone or reader.zone == "UTC"
     if unit == "us" and is_utc and not check_range:
         return Times(ticks, missing)
-    micros, bad = _scaled(ticks, unit)
-
-    def reread(row: int) -> object:
-        return reader.ticks(int(ticks[row]), unit, is_utc)
-
+    # Every 64-bit count of nanoseconds is in range.
+    extent = (0, 0) if unit == "ns" else _extent(ticks)
+    micros, bad = _in_units(ticks, extent, {unit: _IN_RANGE[unit]})
     if not is_utc:
         if reader.zone is None:
             raise reader.zone_needed(f"the column of {column.type}")
@@ -165,66 +147,67 @@ def _read_ticks(
         if unusable is not None:  # Stray values would cost zone look-ups.
             micros = np.where(unusable, micros[unusable.argmin()], micros)
         micros, unclear = to_utc(reader.zone, micros)
-        bad = _either(_either(bad, unclear), _outside(micros, EARLIEST, LATEST))
-    return _explained(micros, missing, bad, reread)
+        bad = _either(bad, unclear | (micros < EARLIEST) | (micros > LATEST))
+    return _explained(micros, missing, bad, lambda row: reader.ticks(int(ticks[row]), unit, is_utc))
 
 
-def _read_numbers(reader: TimeReader, numbers: NDArray[Any], missing: Mask | None) -> Times:
-    kind = numbers.dtype.kind
-    is_float, numbers = kind == "f", numbers.astype(kind + "8", copy=False)
-    low, high = reader.plain_integers
-    if kind == "i" and high and missing is None and _within(numbers, low + 1, high - 1):
-        return Times(numbers * reader.scale)
-    scaled = _scaled_floats if is_float else _scaled
-    if is_float:
+def _read_numbers(reader: TimeReader, numbers: Array, missing: Mask | None) -> Times:
+    numbers = numbers.astype(numbers.dtype.kind + "8", copy=False)
+    if numbers.dtype.kind == "f":
         missing = _either(missing, np.isnan(numbers))
-    if reader.time_format:
-        micros, bad = scaled(numbers, reader.unit, 2**64)
-    else:
-        micros, bad = _scaled_by_size(numbers, scaled)
+    units = {reader.unit: _IN_RANGE[reader.unit]} if reader.time_format else _BY_SIZE
+    micros, bad = _in_units(numbers, extent := _extent(numbers), units)
+    if not (reader.time_format or extent[0] > time_text.LAST_DATE):
         _check_not_dates(numbers if missing is None else numbers[~missing])
     return _explained(micros, missing, bad, lambda row: reader.epoch(numbers[row].item()))
 
 
-def _scaled_by_size(numbers: NDArray[Any], scaled: _Scaler) -> tuple[Micros, Mask | None]:
-    for unit, (low, high) in EPOCH_SIZES.items():
-        if low <= numbers[0] < high and low <= numbers.min() and numbers.max() < high:
-            return scaled(numbers, unit, high)
-    micros, bad = scaled(numbers, "s", AMBIGUOUS_FROM)
-    if bad is not None:
-        for unit, (low, high) in EPOCH_SIZES.items():
-            if (fits := (numbers >= low) & (numbers < high)).any():
-                micros[fits], bad[fits] = scaled(numbers[fits], unit, high)[0], False
-    return micros, bad
-
-
-def _check_not_dates(numbers: NDArray[Any]) -> None:
+def _check_not_dates(numbers: Array) -> None:
     """Refuse numbers that mostly read as YYYYMMDD. A stray 0 does not make them seconds."""
-    near = numbers[(numbers >= 19_000_101) & (numbers <= 20_991_231)]
+    near = numbers[(numbers >= time_text.FIRST_DATE) & (numbers <= time_text.LAST_DATE)]
     if 2 * len(near) > len(numbers):
         values, counts = np.unique(near, return_counts=True)
-        are_dates = list(map(looks_like_date, values.tolist()))
+        are_dates = list(map(time_text.looks_like_date, values.tolist()))
         if 2 * counts[are_dates].sum() > len(numbers):
-            raise date_or_seconds(values[are_dates][0])
+            raise time_text.date_or_seconds(values[are_dates][0])
 
 
-def _scaled_floats(numbers: NDArray[Any], unit: str, limit: int) -> tuple[Micros, Mask | None]:
-    """The arithmetic of `TimeReader.epoch`, on an array."""
-    nanoseconds = NANOSECONDS[unit]
-    high = min((LATEST + 1) * 1000 // nanoseconds, limit if unit == "s" else 2**70)
-    bad = _outside(numbers, EARLIEST * 1000 // nanoseconds, np.nextafter(float(high), 0))
-    if bad is not None:
-        numbers = np.where(bad, 0, numbers)
-    whole = np.floor(numbers)
+def _extent(counts: Array) -> tuple[float, float]:
+    if len(counts) < 10_000:  # These start sooner, but go more slowly.
+        return counts.item(counts.argmin()), counts.item(counts.argmax())
+    return counts.min().item(), counts.max().item()
+
+
+def _in_units(
+    counts: Array, extent: tuple[float, float], units: dict[str, tuple[int, int]]
+) -> tuple[Micros, Mask | None]:
+    """Microseconds, by the unit whose range holds each count; and which counts none holds."""
+    for unit, (low, high) in units.items():
+        if low <= extent[0] and extent[1] < high:
+            return _scaled(counts, unit), None
+    micros, bad = np.zeros(len(counts), np.int64), np.ones(len(counts), bool)
+    for unit, (low, high) in units.items():
+        if (fits := (counts >= low) & (counts < high)).any():
+            micros += _scaled(np.where(fits, counts, 0), unit)
+            bad &= ~fits
+    return micros, bad
+
+
+def _scaled(counts: Array, unit: str) -> Micros:
+    """The arithmetic of `TimeReader.epoch`, on 64-bit counts that are in range."""
+    scale = _TICK_NANOSECONDS[unit] // 1000
+    if counts.dtype.kind != "f":
+        counts = counts // 1000 if unit == "ns" else counts if unit == "us" else counts * scale
+        return np.ascontiguousarray(counts).view(np.int64)
+    whole = np.floor(counts)
     if unit == "ns":  # Split first: the count may not fit 64 bits, and floats divide inexactly.
         upper, lower = np.divmod(whole, 1000.0 * 2**20)
-        return upper.astype(np.int64) * 2**20 + lower.astype(np.int64) // 1000, bad
-    scale = nanoseconds // 1000
-    part = (numbers - whole) * scale
+        return np.asarray(upper.astype(np.int64) * 2**20 + lower.astype(np.int64) // 1000)
+    part = (counts - whole) * scale
     nearest = np.rint(part)
-    micros = whole.astype(np.int64) * scale + nearest.astype(np.int64)
-    micros -= (nearest > part) & (micros / scale > numbers)
-    return micros, bad
+    micros: Micros = whole.astype(np.int64) * scale + nearest.astype(np.int64)
+    micros -= (nearest > part) & (micros / scale > counts)
+    return micros
 
 
 def _read_dictionary(reader: TimeReader, column: pa.Array, check_range: bool) -> Times:
@@ -262,15 +245,13 @@ def _read_distinct(reader: TimeReader, column: pa.Array) -> Times:
     return _spread(_read_list(reader, encoded.dictionary.to_pylist()), encoded.indices)
 
 
-def _read_text(reader: TimeReader, column: pa.Array, offset_type: Any) -> Times:
-    offsets = np.frombuffer(column.buffers()[1], offset_type, column.offset + len(column) + 1)
-    data = np.frombuffer(column.buffers()[2] or b"", np.uint8)
-    if (parsed := time_kernels.parse(reader, offsets[column.offset :], data)) is None:
-        return _read_distinct(reader, column)
-    micros, states, all_read = parsed
+def _read_text(reader: TimeReader, column: pa.Array) -> Times:
+    micros, states = _parsed(reader, column)
     missing = arrow.nulls_of(column)
-    if all_read:
+    if not np.count_nonzero(states):  # All are READ.
         return Times(micros, missing)
+    if (states == LEFT).all():
+        return _read_distinct(reader, column)
     if missing is not None:
         states[missing] = BLANK
     missing, left, local = (states == s for s in (BLANK, LEFT, ZONELESS))
@@ -288,3 +269,27 @@ def _read_text(reader: TimeReader, column: pa.Array, offset_type: Any) -> Times:
             bad = np.zeros(len(column), bool)
             bad[rows] = rest.bad
     return Times(micros, missing if missing.any() else None, bad, cause)
+
+
+def _parsed(reader: TimeReader, column: pa.Array) -> tuple[Micros, Bytes]:
+    """Each row's microseconds and state, by the kernels, once compiling them pays.
+
+    They take only rows that `TimeReader.one` reads to the same value, and leave it the others.
+    """
+    size, (_, offsets, data) = len(column), column.buffers()
+    width = np.int32 if type(column) is pa.StringArray else np.int64
+    offsets = np.frombuffer(offsets, width, column.offset + size + 1)[column.offset :]
+    data = np.frombuffer(data or b"", np.uint8)
+    offsets.flags.writeable = data.flags.writeable = False  # or Numba would compile them twice
+    micros, states = np.empty(size, np.int64), np.full(size, LEFT, np.uint8)
+    zoneless = READ if reader.zone == "UTC" else ZONELESS if reader.zone else LEFT
+    pattern = reader.pattern
+    if pattern is None and (run := parse_iso.if_worthwhile(1e-6 * size)):
+        run(offsets, data, micros, states, zoneless, NANOSECONDS.get(reader.time_format or "", 0))
+        if size > 200 and len(rows := np.flatnonzero(states == LEFT)) >= 200 + size // 100:
+            samples = (column[row].as_py() or "" for row in rows[:: len(rows) // 3])
+            pattern = next(filter(None, map(time_text.pattern_like, map(str.strip, samples))), None)
+    steps = steps_of(pattern) if pattern else None
+    if steps is not None and (run := parse_pattern.if_worthwhile(5e-6 * size)):
+        run(offsets, data, micros, states, zoneless, steps)
+    return micros, states

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from streamcm.arrays import Array
+from streamcm.inputs.columns import Column
 from streamcm.inputs.times.durations import SECOND
-from streamcm.inputs.times.reader import Times
 from streamcm.inputs.times.text import TimeSettingError, read_number
+from streamcm.inputs.times.zones import Times
 
 _FIRST, _LAST = 20_000 * SECOND, 60_000 * SECOND  # as days, the years 1954 to 2064
 _LAST_MONTH, _FIRST_HOUR = 209_912 * SECOND, 2_000_010_100 * SECOND
 _SAMPLE = 256
 
 
-def are_like_days(column: Any, times: Times) -> bool:
+def are_like_days(column: Column, times: Times) -> bool:
     """Whether a batch that was read without a `time_format` reads as dates too."""
     rows: Array = np.arange(0, len(times.micros), 1 + len(times.micros) // _SAMPLE)
     if unusable := [flags for flags in (times.missing, times.bad) if flags is not None]:

@@ -1,7 +1,4 @@
-"""The numbers, dates and offsets within a time's bytes, for the kernels that parse columns.
-
-Numba's cache watches only a kernel's own file: after a change here, clear `__pycache__`.
-"""
+"""The numbers, dates and offsets within a time's bytes, for the kernels that parse columns."""
 
 from __future__ import annotations
 
@@ -9,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from streamcm.arrays import Array
 
 Bytes = NDArray[np.uint8]
 
@@ -19,7 +18,7 @@ SPACE, _PLUS, COMMA, DASH, DOT, SLASH, COLON, _C, T, _U, _Z = b" +,-./:CTUZ"
 _MONTH_STARTS = np.arange("0000-01", "9999-02", dtype="M8[M]").astype("M8[D]").astype(np.int32)
 
 
-def row_bounds(offsets: NDArray[Any], row: int) -> tuple[Any, Any]:
+def row_bounds(offsets: Array, row: int) -> tuple[Any, Any]:
     return np.int64(offsets[row]), np.int64(offsets[row + 1])
 
 
@@ -64,7 +63,7 @@ def clock_of(hour: int, minute: int, second: int) -> int:
     return hour * 3600 + minute * 60 + second if is_real else NO
 
 
-def utc_offset(data: Bytes, at: int, end: int) -> Any:
+def utc_offset(data: Bytes, at: int, end: int) -> int:
     """Seconds ahead of UTC, if the rest of the row is Z, UTC, +02, +0200 or +02:00."""
     size, first = end - at, byte_at(data, at)
     if size == 1 and first == _Z:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
+from streamcm.arrays import Array
 from streamcm.inputs.times.durations import SECOND
 from streamcm.inputs.times.fields import (
     BLANK,
@@ -48,7 +46,8 @@ _DATE_SHAPE, _DATE_MARKS, _CLOCK_SHAPE, _CLOCK_MARKS, _SIXES, _TOP_HALVES = np.f
 _MILLIS, _MICROS, _NANOS = EPOCH_SIZES.values()
 
 
-def _epoch(data: Bytes, at: int, end: int, nanoseconds: int, has_unit: bool) -> tuple[int, int]:
+def _epoch(data: Bytes, at: int, end: int, nanoseconds: int) -> tuple[int, int]:
+    has_unit, nanoseconds = nanoseconds > 0, nanoseconds or 10**9
     whole, stop = digits(data, at, min(end, at + 19))
     size, part = stop - at, 0
     if stop < end and byte_at(data, stop) == DOT:
@@ -102,7 +101,7 @@ def _after_date(data: Bytes, at: int, end: int, zoneless: int) -> tuple[int, int
     return seconds * SECOND + value, LEFT if seconds == NO else state
 
 
-def _word(data: Bytes, at: int) -> Any:
+def _word(data: Bytes, at: int) -> int:
     """Eight bytes as a little-endian number, which compiles to one load."""
     word = 0
     for place in range(8):
@@ -110,7 +109,7 @@ def _word(data: Bytes, at: int) -> Any:
     return word
 
 
-def _full_iso(data: Bytes, at: int) -> Any:
+def _full_iso(data: Bytes, at: int) -> int:
     """The seconds of 0000-00-00T00:00:00, checking and converting eight characters at a time."""
     date, clock = _word(data, at) ^ _DATE_SHAPE, _word(data, at + 11) ^ _CLOCK_SHAPE
     # Now a mark is 0 and a digit is its value; adding 6 carries anything above 9 into the top half.
@@ -127,15 +126,9 @@ def _full_iso(data: Bytes, at: int) -> Any:
 
 @kernel(*FIELDS, _epoch, _zone, _after_seconds, _after_date, _word, _full_iso)
 def parse_iso(
-    offsets: NDArray[Any],
-    data: Bytes,
-    micros: Micros,
-    states: Bytes,
-    zoneless: int,
-    nanoseconds: int,
-    has_unit: bool,
-) -> int:
-    unread = 0
+    offsets: Array, data: Bytes, micros: Micros, states: Bytes, zoneless: int, nanoseconds: int
+) -> None:
+    """`nanoseconds` is the unit of epoch numbers, or 0 to take it from their size."""
     for row in range(len(micros)):
         at, end = row_bounds(offsets, row)
         seconds = _full_iso(data, at) if end - at >= 19 else NO
@@ -143,7 +136,6 @@ def parse_iso(
             value, state = _after_seconds(data, at + 19, end, zoneless)
             if state != LEFT:
                 micros[row], states[row] = seconds * SECOND + value, state
-                unread |= state
                 continue
         at, end = trimmed(data, at, end)
         mark = byte_at(data, at + 4) if end - at >= 10 else 0
@@ -155,7 +147,5 @@ def parse_iso(
         elif at == end:
             value, state = 0, BLANK
         else:
-            value, state = _epoch(data, at, end, nanoseconds, has_unit)
+            value, state = _epoch(data, at, end, nanoseconds)
         micros[row], states[row] = value, state
-        unread |= state
-    return unread

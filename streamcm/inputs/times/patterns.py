@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from streamcm.arrays import Array
 from streamcm.inputs.times.durations import SECOND
 from streamcm.inputs.times.fields import (
     BLANK,
@@ -109,12 +108,11 @@ def _by_pattern(data: Bytes, at: int, end: int, steps: Micros, zoneless: int) ->
 
 @kernel(*FIELDS, _name, _by_pattern)
 def parse_pattern(
-    offsets: NDArray[Any], data: Bytes, micros: Micros, states: Bytes, zoneless: int, steps: Micros
-) -> int:
-    unread = 0
+    offsets: Array, data: Bytes, micros: Micros, states: Bytes, zoneless: int, steps: Micros
+) -> None:
+    """Reads the rows that are still `LEFT`."""
     for row in range(len(micros)):
-        at, end = trimmed(data, *row_bounds(offsets, row))
-        value, state = _by_pattern(data, at, end, steps, zoneless)
-        micros[row], states[row] = value, BLANK if at == end else state
-        unread |= state
-    return unread
+        if states[row] == LEFT:
+            at, end = trimmed(data, *row_bounds(offsets, row))
+            value, state = _by_pattern(data, at, end, steps, zoneless)
+            micros[row], states[row] = value, BLANK if at == end else state

@@ -6,41 +6,32 @@ import sys
 from datetime import date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from math import floor
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamcm.errors import InputError, shown
+from streamcm.inputs.columns import Column
 from streamcm.inputs.times import text as time_text
 from streamcm.inputs.times.durations import DAY, SECOND
-from streamcm.inputs.times.pieces import (
-    CLOCKS,
-    DIGITS_TO_ZERO,
-    ISO_SHAPES,
-    LONG,
-    THOUSANDTHS,
-    Pieces,
-)
 from streamcm.inputs.times.text import AMBIGUOUS_FROM, EPOCH_SIZES, NANOSECONDS, TimeSettingError
-from streamcm.inputs.times.zones import EARLIEST, EPOCH, LATEST, Micros, change_near, zone_name
+from streamcm.inputs.times.zones import EARLIEST, EPOCH, LATEST, Times, change_near, zone_name
 
-__all__ = ["EARLIEST", "LATEST", "Mask", "TimeReader", "TimeSettingError", "Times"]
-
-Mask = NDArray[np.bool_]
+__all__ = ["EARLIEST", "LATEST", "TimeReader", "TimeSettingError", "Times"]
 
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _FEWEST_MILLIS, _MOST_MILLIS = EPOCH_SIZES["ms"]
 _from_iso = datetime.fromisoformat
-
-
-class Times(NamedTuple):
-    """A column of instants. `micros` is arbitrary in rows that are `missing` or `bad`."""
-
-    micros: Micros
-    missing: Mask | None = None
-    bad: Mask | None = None
-    cause: str | None = None  # Why the first bad row is bad.
+_ZONES = "Z", "+00", "-00", "+0000", "-0000", "+00:00", "-00:00", " +0000", " -0000"
+# `fromisoformat` is quick but overlooks stray characters, so it gets only text of these shapes.
+# Each says whether it ends in an offset's minutes, which that function does not check either.
+DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+ISO_SHAPES = {b"0000-00-00": False} | {
+    f"0000-00-00{mark}00:00{seconds}{zone}".encode(): len(zone) > 3
+    for mark in "T "
+    for seconds in ("", ":00", *(":00." + "0" * digits for digits in range(1, 10)))
+    for zone in ("", *_ZONES)
+}
 
 
 class TimeReader:
@@ -70,7 +61,6 @@ class TimeReader:
         high = AMBIGUOUS_FROM * SECOND // self.scale if self.scale and not self.pattern else 0
         self.plain_integers = 100_000_000, high
         self._float_high = 2.0**32 if time_format in (None, "s") else 0.0
-        self._pieces = Pieces(is_utc=self.zone == "UTC")
 
     def one(self, value: Any) -> int | None:
         """One time, or None if it is missing. A bad value raises `InputError`."""
@@ -85,24 +75,14 @@ class TimeReader:
         if kind is datetime:
             moment = value
         elif kind is str:
-            if (pieces := self._pieces).are_likely:
-                try:
-                    micros = pieces.hours[value[:13]] + CLOCKS[value[13:19]]
-                    if len(value) < LONG:
-                        return micros + pieces.endings[value[19:]]
-                    return micros + THOUSANDTHS[value[19:23]] + pieces.long_endings[value[23:]]
-                except KeyError:
-                    pieces.are_likely = False
             try:
-                has_offset = ISO_SHAPES.get(shape := value.encode().translate(DIGITS_TO_ZERO))
+                has_offset = ISO_SHAPES.get(value.encode().translate(DIGITS_TO_ZERO))
                 is_iso = has_offset is not None and not (has_offset and value[-2] > "5")
                 moment = _from_iso(value) if is_iso and not self.pattern else None
             except ValueError:
                 moment = None
             if moment is None:
                 return self._text(value)
-            if shape in pieces.shapes:
-                pieces.learn(value, moment)
         elif kind is float:
             if 1e8 < value < self._float_high:  # `epoch`, where floats still tell microseconds.
                 nearest: int = floor(value * 1e6 + 0.5)
@@ -121,13 +101,13 @@ class TimeReader:
         micros = (since.days * 86_400 + since.seconds) * SECOND + since.microseconds
         return micros if -719_162 <= since.days < 2_932_897 else in_range(micros, value)
 
-    def many(self, column: Any, *, check_range: bool = False) -> Times:
+    def many(self, column: Column, *, check_range: bool = False) -> Times:
         """An Arrow array or a list of times. Bad rows are marked, not raised.
 
         A timestamp[us] column in UTC or with a zone is passed through unread, so it may hold
         values outside `EARLIEST` to `LATEST`, unless `check_range` asks to mark them.
         """
-        from streamcm.inputs.times.columns import read
+        from streamcm.inputs.times.columns import read  # which loads pyarrow
 
         return read(self, column, check_range)
 

@@ -18,12 +18,13 @@ AMBIGUOUS_FROM = 10**11  # As seconds this is the year 5138; as milliseconds, 19
 # The larger numbers that have one reading, up to the year 2286. The gaps hold 202401021030 and
 # its longer kin, the year 9999 in the next coarser unit, and the ticks of Windows and .NET.
 EPOCH_SIZES = {"ms": (3 * 10**11, 10**13), "us": (3 * 10**14, 10**16), "ns": (7 * 10**17, 10**19)}
+FIRST_DATE, LAST_DATE = 19_000_101, 20_991_231
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"})
 
 _MONTH_NUMBERS = {
     name[:size]: number for number, name in enumerate(MONTHS, 1) for size in (3, 4, None)
 }
-_WEEKDAY = "(?:(?:" + "|".join(f"{day[:3]}(?:{day[3:]})?" for day in WEEKDAYS) + "),?[ ]+)?"
+_WEEKDAY = "(?:(?P<a>" + "|".join(f"{day[:3]}(?:{day[3:]})?" for day in WEEKDAYS) + "),?[ ]+)?"
 _CLOCK = r"""(?:(?:[T_:]|,?\ +(?:at\ )?)(?P<H>\d\d?)
     (?::(?P<M>\d\d)(?::(?P<S>\d\d)(?:[.,](?P<f>\d+))?)?)?(?:[ \u202f]?(?P<p>[AP]M))?"""
 _COMPACT_CLOCK = r"(?:T(?P<H>\d\d)(?P<M>\d\d)(?:(?P<S>\d\d)(?:[.,](?P<f>\d+))?)?(?P<p>)"
@@ -40,30 +41,8 @@ _SPELLINGS = [
     ]
 ]
 _FORMS = [re.compile(form, re.ASCII | re.IGNORECASE | re.VERBOSE) for form in _SPELLINGS]
-# The usual shapes of those spellings, by which long columns of them are parsed in bulk.
-USUAL_PATTERNS = [
-    date + clock
-    for date, marks in {
-        "%Y-%m-%d": " ",
-        "%Y/%m/%d": " ",
-        "%Y.%m.%d": " ",
-        "%d %b %Y": (" ", ", "),
-        "%d-%b-%Y": " ",
-        "%d/%b/%Y": " :",
-        "%b %d, %Y": (" ", ", "),
-        "%b %d %Y": " ",
-        "%a, %d %b %Y": " ",
-    }.items()
-    for clock in [""]
-    + [
-        mark + time + zone
-        for mark in marks
-        for time in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
-        for zone in ("", " %z")
-    ]
-]
 _UNORDERED_DATE = re.compile(
-    _WEEKDAY + r"\d\d?([-/.]) ?\d\d?\1 ?(\d{4}|\d\d)(?!\d)", re.ASCII | re.IGNORECASE
+    _WEEKDAY + r"\d\d?(?P<mark>[-/.]) ?\d\d?(?P=mark) ?(\d{4}|\d\d)(?!\d)", re.ASCII | re.IGNORECASE
 )
 # A comma is a decimal comma only where it cannot be separating thousands.
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+|\d{4,},\d+|\d+,(\d\d?|\d{4,}))([eE][+-]?\d{1,3})?")
@@ -98,7 +77,7 @@ def unit_of(number: float | Decimal) -> str:
 def looks_like_date(number: float | Decimal) -> bool:
     """Whether a number is also a YYYYMMDD date of the years 1900 to 2099."""
     return (
-        19_000_101 <= number <= 20_991_231
+        FIRST_DATE <= number <= LAST_DATE
         and number % 1 == 0
         and 1 <= number // 100 % 100 <= 12
         and 1 <= number % 100 <= 31
@@ -129,6 +108,19 @@ def read_spelled(text: str) -> datetime:
         f"{shown(text)} is not a time: write it like 2021-06-01T15:04:05Z, "
         "or give time_format (--time-format)"
     )
+
+
+def pattern_like(text: str) -> str | None:
+    """A pattern that reads times of this one's shape as `read_spelled` does."""
+    for form in _FORMS[:-1]:  # Without marks between them, a pattern's fields could shift.
+        if found := form.fullmatch(text):
+            codes = {"m": "m" if found["m"].isdigit() else "b", "H": "I" if found["p"] else "H"}
+            fields = filter(found.groupdict().get, "aYmdHMSfpz")
+            for field in sorted(fields, key=found.start, reverse=True):
+                start, end = found.span(field)
+                text = f"{text[:start]}%{codes.get(field, field)}{text[end:]}"
+            return text
+    return None
 
 
 def _assemble(found: re.Match[str]) -> datetime:

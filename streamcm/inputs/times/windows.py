@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from datetime import timedelta, tzinfo
 from typing import Literal, NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +12,10 @@ from numpy.typing import ArrayLike
 from streamcm.errors import InputError, shown
 from streamcm.inputs.times import durations
 from streamcm.inputs.times.durations import DAY, HOUR, LONGEST, MEAN_MONTH, MONTH_UNITS, WEEK
-from streamcm.inputs.times.zones import EARLIEST, EPOCH, LATEST, Micros, first_reached, zone_name
+from streamcm.inputs.times.zones import Micros, first_reached, iso_time, zone_name
 
 MAX_SPAN = 10_000
+iso = iso_time
 
 _NOMINAL = {"us": 1, "d": DAY, "w": WEEK, "mo": MEAN_MONTH}
 _EPOCH_MONDAY = -3 * DAY
@@ -169,9 +169,3 @@ class Sliding(Window):
                 f"limit is {MAX_SPAN:,}: give a longer every"
             )
         self._set(pane, span, zone)
-
-
-def iso(micros: int, tz: str) -> str:
-    """An instant for a message."""
-    instant = min(max(int(micros), EARLIEST + DAY), LATEST - DAY)
-    return (EPOCH + timedelta(microseconds=instant)).astimezone(ZoneInfo(tz)).isoformat()

@@ -1,4 +1,4 @@
-"""Wall-clock times to UTC, for one value or an array, by the rules of `zoneinfo`."""
+"""Instants as microseconds since the epoch, to and from wall-clock times by `zoneinfo`'s rules."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
-from zoneinfo import ZoneInfo
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,31 @@ from streamcm.errors import InputError, shown
 from streamcm.inputs.times.durations import DAY, SECOND
 
 Micros = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 EARLIEST = -62_135_596_800 * SECOND  # 0001-01-01T00:00:00Z
 LATEST = 253_402_300_800 * SECOND - 1  # 9999-12-31T23:59:59.999999Z
 
 _OFFSET = re.compile(r"([+-])([01][0-9]|2[0-3]):([0-5][0-9])")
+
+
+class Times(NamedTuple):
+    """A column of instants. `micros` is arbitrary in rows that are `missing` or `bad`."""
+
+    micros: Micros
+    missing: Mask | None = None
+    bad: Mask | None = None
+    cause: str | None = None  # Why the first bad row is bad.
+
+
+def iso_time(micros: int, zone: str | None) -> str:
+    if EARLIEST + DAY <= micros <= LATEST - DAY:
+        moment = EPOCH + timedelta(microseconds=int(micros))
+        return moment.astimezone(zone_rules(zone or "UTC")).isoformat()
+    # A window around the year 1 or 9999 reaches beyond what a datetime can hold.
+    text = str(np.datetime64(int(micros), "us")).removesuffix(".000000")
+    return f"{'+' * (int(micros) > LATEST)}{text}+00:00"
 
 
 def zone_name(zone: str | tzinfo, setting: str) -> str:
@@ -39,6 +58,8 @@ def zone_name(zone: str | tzinfo, setting: str) -> str:
 
 
 def zone_rules(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
     if offset := _OFFSET.fullmatch(name):
         ahead = timedelta(hours=int(offset[2]), minutes=int(offset[3]))
         return timezone(ahead if offset[1] == "+" else -ahead)
@@ -79,7 +100,7 @@ def _changes(zone: str, local: Micros) -> tuple[Micros, Micros, Micros]:
     return at.take(places), before.take(places), after.take(places)
 
 
-def to_utc(zone: str, local: Micros) -> tuple[Micros, NDArray[np.bool_]]:
+def to_utc(zone: str, local: Micros) -> tuple[Micros, Mask]:
     """Wall-clock times as instants, and which of them the zone's clocks skipped or repeated."""
     at, before, after = _changes(zone, local)
     early, late = local - before, local - after

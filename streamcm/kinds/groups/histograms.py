@@ -11,9 +11,9 @@ from streamcm.arrays import Array, ratio, run_starts
 from streamcm.counting.axes.bins import Bins
 from streamcm.counting.entries import SQUARED_WEIGHT, Entries
 from streamcm.kinds.groups.resampling import resampled_bounds, widened
-from streamcm.metrics import score_catalog
+from streamcm.metrics import score_formulas
+from streamcm.metrics.catalog import SCORE_METRICS
 from streamcm.metrics.intervals import FEWEST_ERRORS, FEWEST_EVENTS, Bounds
-from streamcm.metrics.score_catalog import SCORE_METRICS
 from streamcm.metrics.score_cells import SCORE_SUMS, ScoreCells
 
 _STRAY = 1 / 20  # of z squared events: chosen by simulation
@@ -40,12 +40,13 @@ class Histograms:
         return np.add.reduceat(values, self.scores.starts)
 
     def answer(self, name: str) -> Array:
-        return SCORE_METRICS[name].function(self.scores)
+        return SCORE_METRICS[name].of_scores(self.scores)
 
     def interval(self, name: str, z: float, seed: int = 0, sparse: Array | None = None) -> Bounds:
         def statistic(cells: Entries) -> Array:
             return Histograms(cells, self._bins).answer(name)
 
+        metric = SCORE_METRICS[name]
         value, (low, high) = self.answer(name), resampled_bounds(self.cells, statistic, z, seed)
         # Noise only ever adds to a largest gap or to a sum of gaps, and resampling sees too
         # little of that. So these two reach further down.
@@ -55,14 +56,14 @@ class Histograms:
             low = np.minimum(low, value - self._noise_in_ece(z))
         if sparse is None:
             # The fewest events that any threshold gets wrong is about 1 - KS of a class.
-            errors = (1 - score_catalog.ks(self.scores)) * np.sqrt(self._sizes.prod(axis=0))
+            errors = (1 - score_formulas.ks(self.scores)) * np.sqrt(self._sizes.prod(axis=0))
             sparse = (self._sizes.min(axis=0) < FEWEST_EVENTS) | (errors < FEWEST_ERRORS)
             # Where nearly all scores are alike, the few others decide everything.
             levels = self.scores.levels
             commonest = np.maximum.reduceat(levels.positives + levels.negatives, levels.starts)
             others = self.total(self.cells.amounts) - commonest
             sparse |= others < FEWEST_EVENTS * self._typical_weight
-        if name in ("roc_auc", "average_precision"):
+        if metric.feels_strays:
             # A good ranking owes much of its shortfall to rare events that rank far off.
             stray = self._with_unseen(~sparse, z * z * _STRAY * self._typical_weight, 1)
             low, high = widened(low, high, value, [statistic(stray)])
@@ -70,11 +71,11 @@ class Histograms:
             weights = z * z / 2 * self._typical_weight
             unseen = [statistic(self._with_unseen(sparse, weights, wrong)) for wrong in (1, 0)]
             low, high = widened(low, high, value, unseen)
-        if name in score_catalog.RANKING:  # scores that crowd into one bin could rank either way
-            hidden = score_catalog.hidden_order(self.scores) * (1 if name == "roc_auc" else 2)
+        if metric.order_doubt:  # scores that crowd into one bin could rank either way
+            hidden = score_formulas.hidden_order(self.scores) * metric.order_doubt
             sparse = sparse | (hidden > (high - low) / 2)
             low, high = np.minimum(low, value - hidden), np.maximum(high, value + hidden)
-        return Bounds(low, high, sparse).clipped(0, np.inf if name == "log_loss" else 1)
+        return Bounds(low, high, sparse).clipped(0, metric.highest)
 
     def _lowest_ks(self, value: Array, low: Array, high: Array, z: float) -> Array:
         tail = NormalDist().cdf(-z)

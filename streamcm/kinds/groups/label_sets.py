@@ -30,6 +30,14 @@ class LabelSetGroups:
     def events(self) -> RaggedMargins:
         return replace(self.counts, amounts=self.cells.events).margins
 
+    def outcomes(self) -> Array:
+        """In one group, rows tp, fp, fn and tn for each label, whether or not it occurs."""
+        margins = self.counts.margins
+        outcomes = np.zeros((4, self._labels + 1), margins.tp.dtype)
+        outcomes[3] = self.counts.total_weight
+        outcomes[:, margins.codes] = margins.tp, margins.fp, margins.fn, margins.tn
+        return outcomes[:, 1:]
+
     def design_effect(self) -> float:
         """In one group, the variance of an event's errors over that if labels erred apart."""
         counts = self.counts
@@ -95,4 +103,4 @@ class LabelSetGroups:
                 )
                 others.append(statistic(more[more.codes[0].argsort(kind="stable")]))
             low, high = widened(low, high, statistic(events), others)
-        return Bounds(low, high, sparse).clipped(0, np.inf if question.metric.is_count else 1)
+        return Bounds(low, high, sparse).clipped(0, question.metric.highest)

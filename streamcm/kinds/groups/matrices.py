@@ -7,11 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from streamcm.accumulators.matrix_counts import declared_grades
 from streamcm.arrays import Array, ratio, run_starts
 from streamcm.counting.class_rules import ClassRules
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
-from streamcm.counting.pair_cells import class_totals
 from streamcm.inputs.labels import Label
 from streamcm.kinds.groups.resampling import resampled_bounds, widened
 from streamcm.metrics.intervals import (
@@ -21,7 +19,7 @@ from streamcm.metrics.intervals import (
     effective_trials,
     wilson,
 )
-from streamcm.metrics.margins import RaggedMargins
+from streamcm.metrics.margins import RaggedMargins, class_totals
 from streamcm.metrics.ordinal import ordinal_kappa
 from streamcm.metrics.question import Question
 
@@ -84,7 +82,7 @@ class Matrices:
 
     def answer(self, question: Question, code: int) -> Array:
         if question.metric.scope == "ordinal":
-            grades, cells = declared_grades(self._rules, question), self.cells
+            grades, cells = self._rules.declared_grades(question.name), self.cells
             return ordinal_kappa(question, cells.codes, cells.amounts, self.count, grades)
         if code == EACH_CLASS:
             return self.margins.each_class(question)
@@ -111,7 +109,7 @@ class Matrices:
         if sparse.any():
             others = [statistic(cells) for cells in self._with_unseen(sparse, z)]
             low, high = widened(low, high, self.answer(question, code), others)
-        highest = np.inf if question.metric.is_count else 1
+        highest = question.metric.highest
         return Bounds(low, high, margins.sum(sparse) > 0).clipped(question.metric.lowest, highest)
 
     def _margins_of(self, amounts: Array) -> RaggedMargins:

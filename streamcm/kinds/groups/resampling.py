@@ -66,13 +66,14 @@ def _replicates(cells: Entries, statistic: Statistic, seed: int) -> Array:
     codes = np.tile(cells.codes, 2 * pairs)
     codes[0] += np.repeat(np.arange(2 * pairs, dtype=np.int32) * groups, len(cells))
     counts, results = np.tile(cells.events, 2 * pairs), []
+    middle, spread = 1 - scarcity / 9, np.sqrt(scarcity)
     for block in range(blocks):
         noise = np.random.default_rng([seed, block]).standard_normal((ranks.max() + 1, pairs))
         if not is_large:
             noise /= np.sqrt((noise**2).mean(axis=1, keepdims=True))
         # Mirrored pairs cancel most of the noise in the bias. The cube is Wilson and Hilferty's.
-        mirrored = np.vstack([noise.T[:, ranks], -noise.T[:, ranks]])
-        root = (1 - scarcity / 9 + mirrored * np.sqrt(scarcity) / 3).clip(min=0.05)
+        shifts = noise.T.take(ranks, axis=1) * spread / 3
+        root = np.vstack([middle + shifts, middle - shifts]).clip(min=0.05)
         factors = root * root * root
         sums = {name: (cells.sum(name) * factors).ravel() for name in {WEIGHT, *cells.sums}}
         results.append(statistic(Entries(codes, counts, sums)).reshape(2 * pairs, groups))

@@ -55,9 +55,8 @@ def episodes(
     """`budget` is each window's chance of a false alarm; `least`, the rise worth reporting."""
     inflation = variation.inflation(reference.size, reference.windows)
     # Half of the smallest change is granted, so that a lesser one cannot fire by luck.
-    reference = reference._replace(
-        share=(reference.share + least / 2).clip(0, 1), trials=reference.trials / inflation
-    )
+    share = (reference.share + least / 2).clip(0, 1)
+    reference = Reference(share, reference.trials / inflation, reference.size, reference.windows)
     spans = _shortest_spans(windows, reference, variation, budget, least / 2)
     trials = windows.trials / variation.inflation(windows.trials, _USUAL_SPAN)
     crossings = np.flatnonzero(spans)

@@ -66,14 +66,15 @@ def learned_variation(
             moments.append(time)
             last = known
     stages = np.searchsorted(moments, judged.times)
-    columns = np.empty((len(Variation._fields), len(stages)))
+    variation = Variation(*np.empty((5, len(stages))))
     for stage in np.flatnonzero(np.bincount(stages)).tolist():
         pooled = known_after <= moments[stage - 1] if stage else np.zeros(len(known_after), bool)
         taken = pooled | healthy
         fitted = _fitted(_residuals(lessons.at(taken), pooled[taken], count, healthy), count)
         rows = np.flatnonzero(stages == stage)
-        columns[:, rows] = np.array(fitted)[:, judged.series[rows]]
-    return Variation(*columns)
+        for column, values in zip(variation, fitted.at(judged.series[rows]), strict=True):
+            column[rows] = values
+    return variation
 
 
 class _Residuals(NamedTuple):
@@ -122,7 +123,7 @@ def _fitted(residuals: _Residuals, count: int) -> Variation:
             memory = _memory(series[pooled], values[pooled], free, flat, degrees)
             degrees, fewest = degrees / math.sqrt(memory), _FEWEST_DEGREES / 2
         modelled = expected * (1 + np.maximum(flat, per_trial * sizes))
-        own, own_degrees = _own_variances(residuals._replace(values=values), modelled, count)
+        own, own_degrees = _own_variances(residuals, values, modelled, count)
     flats, per_trials, memories = (np.full(count, value) for value in (flat, per_trial, memory))
     known = np.minimum(degrees, own_degrees).clip(min=fewest)
     return Variation(flats, per_trials, own, memories, known)
@@ -152,11 +153,13 @@ def _memory(series: Array, values: Array, free: float, extra: float, degrees: fl
     return float((1 + correlation) / (1 - correlation))
 
 
-def _own_variances(residuals: _Residuals, modelled: Array, count: int) -> tuple[Array, Array]:
+def _own_variances(
+    residuals: _Residuals, clipped: Array, modelled: Array, count: int
+) -> tuple[Array, Array]:
     """Each series' variance over the pool's, shrunk towards 1, and its degrees of freedom."""
     series = residuals.series
     free = np.bincount(series, residuals.expected, count) * (2 / 3 if residuals.are_steps else 1)
-    squares = np.bincount(series, residuals.values**2, count)
+    squares = np.bincount(series, clipped**2, count)
     ratios = ratio(squares, np.bincount(series, modelled, count), 1.0)
     peers = (np.bincount(series, residuals.pooled, count) > 0) & (free > 2.5)
     unlikeness = 0.0

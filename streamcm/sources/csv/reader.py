@@ -12,9 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from streamcm.arrays import Array
 from streamcm.errors import InputError
 from streamcm.inputs.arrow import as_one_array, nulls_of, values_to_arrow
 from streamcm.sources import lines
+from streamcm.sources.csv import splitting
 from streamcm.sources.csv.decimals import decimal_marks, with_decimal_points
 from streamcm.sources.csv.header import SAMPLE_BYTES, Header, find_header, whole_lines
 from streamcm.sources.csv.margins import is_totals
@@ -45,8 +47,7 @@ def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piec
 def read_stream(file: File, request: Request, stream: Stream) -> Iterator[Batch]:
     header, rows, marks = _read_start(file, request, stream)
     blocks = lines.stream_blocks(file, stream, header.newline, header.lines)
-    parser = _Parser(request, header, rows, marks, use_threads=True)
-    yield from parser.batches(blocks, is_first=True, is_last=True)
+    yield from _Parser(request, header, rows, marks).batches(blocks, is_first=True, is_last=True)
 
 
 def _read_start(file: File, request: Request, stream: Stream) -> tuple[Header, Rows, Marks]:
@@ -59,7 +60,7 @@ def _read_start(file: File, request: Request, stream: Stream) -> tuple[Header, R
     numbers = request.numbers & header.positions.keys()
     if not numbers:
         return header, rows, {}
-    parser = _Parser(request, header, rows, {}, use_threads=False)
+    parser = _Parser(request, header, rows, {})
     columns = parser.parse(rows.joined(rows.sort(rows.first_rows, is_last=False).good))
     marks = {name: decimal_marks(columns[header.positions[name]]) for name in numbers}
     everywhere = frozenset().union(*marks.values())
@@ -91,18 +92,16 @@ def _read_range(
                 handle.read_at(SAMPLE_BYTES, header.end), SAMPLE_BYTES, header.newline
             )
 
-        parser = _Parser(request, header, Rows(header.layout, first_rows), marks, use_threads=False)
+        parser = _Parser(request, header, Rows(header.layout, first_rows), marks)
         yield from parser.batches(blocks, is_first=is_first, is_last=stop == file.size)
 
 
 class _Parser:
-    def __init__(
-        self, request: Request, header: Header, rows: Rows, marks: Marks, *, use_threads: bool
-    ) -> None:
+    def __init__(self, request: Request, header: Header, rows: Rows, marks: Marks) -> None:
         self.request, self.header, self.marks = request, header, marks
-        self.use_threads = use_threads
         self.layout, self.rows = header.layout, rows
         self.positions = sorted(set(header.positions.values())) or [0]
+        self._last_heading = values_to_arrow([header.names[self.positions[-1]]])[0]
         self._skipped = 0  # malformed rows that no batch has reported yet
 
     def batches(self, blocks: Iterable[Block], *, is_first: bool, is_last: bool) -> Iterator[Batch]:
@@ -122,40 +121,33 @@ class _Parser:
         if unfinished is not None:
             yield self._sort_and_parse(unfinished, is_last=True)[0]
 
-    def parse(self, data: bytes, *, use_threads: bool = False) -> dict[int, pa.Array]:
+    def parse(self, data: bytes) -> dict[int, pa.Array]:
         """The needed columns: as text, or as bytes if any is not UTF-8."""
         if not data:
             return {position: values_to_arrow([]) for position in self.positions}
-        try:
-            return self._parse_as(pa.string(), data, use_threads)
-        except pa.ArrowInvalid:
-            if data.isascii():
-                raise
-            return self._parse_as(pa.binary(), data, use_threads)
-
-    def _parse_as(self, kind: pa.DataType, data: bytes, use_threads: bool) -> dict[int, pa.Array]:
-        width = self.layout.width
-        wanted = list(map(str, self.positions + [width - 1] * self.layout.ends_empty))
-        buffer, block_size = lines.parser_input(data, use_threads=use_threads)
-        table = csv.read_csv(
-            buffer,
-            csv.ReadOptions(
-                column_names=list(map(str, range(width))),
-                use_threads=use_threads,
-                block_size=block_size,
-            ),
-            csv.ParseOptions(
-                delimiter=self.layout.separator.decode(), newlines_in_values=not use_threads
-            ),
-            csv.ConvertOptions(
-                include_columns=wanted,
-                column_types=dict.fromkeys(wanted, kind),
-                check_utf8=not data.isascii(),
-            ),
-        )
-        if self.layout.ends_empty and pc.max(pc.binary_length(table[wanted[-1]])).as_py():
+        layout = self.layout
+        wanted = sorted({*self.positions, *[layout.width - 1] * layout.ends_empty})
+        columns = splitting.split(data, layout.separator, layout.width, wanted)
+        columns = columns or self._parse_any(data, list(map(str, wanted)))
+        if layout.ends_empty and pc.max(pc.binary_length(columns[-1])).as_py():
             raise pa.ArrowInvalid("a row does not end with a separator")
-        return {position: as_one_array(table[str(position)]) for position in self.positions}
+        try:
+            for column in () if data.isascii() else columns:
+                column.validate(full=True)
+        except pa.ArrowInvalid:
+            columns = [column.view(pa.binary()) for column in columns]
+        return dict(zip(self.positions, columns, strict=False))
+
+    def _parse_any(self, data: bytes, wanted: list[str]) -> list[pa.Array]:
+        names, separator = list(map(str, range(self.layout.width))), self.layout.separator.decode()
+        types = dict.fromkeys(wanted, pa.string())
+        table = csv.read_csv(
+            pa.py_buffer(data),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            csv.ConvertOptions(include_columns=wanted, column_types=types, check_utf8=False),
+        )
+        return list(map(as_one_array, table.columns))
 
     def _without_totals(self, blocks: Iterable[Block]) -> Iterator[Block]:
         for block, following in pairwise(chain(blocks, [None])):
@@ -177,7 +169,7 @@ class _Parser:
         if is_quoted and self.rows.misleads_pyarrow(data):
             return None
         try:
-            columns = self.parse(data, use_threads=self.use_threads and not is_quoted)
+            columns = self.parse(data)
         except pa.ArrowInvalid:
             return None
         last = columns[self.positions[-1]]
@@ -195,7 +187,7 @@ class _Parser:
         text, heading = self.layout.repeated_header, self.header.names[self.positions[-1]]
         if not text or heading.encode() not in text:  # it is escaped, or not UTF-8
             return bool(text) and text in data
-        return bool(pc.equal(last, values_to_arrow([heading])[0]).true_count)
+        return bool(pc.equal(last, self._last_heading).true_count)
 
     def _sort_and_parse(self, block: Block, *, is_last: bool) -> tuple[Batch, Block | None]:
         sorting = self.rows.sort(block.data, is_last=is_last)
@@ -248,18 +240,13 @@ def _as_utf8(column: pa.Array) -> pa.Array:
 
 def _may_have_blank_rows(columns: Iterable[pa.Array]) -> bool:
     """Whether, in some row, every column is empty or ends with a blank."""
-    suspects = None
+    suspects: Array | bool = True
     for column in columns:
         _, offsets, data = column.buffers()
         bounds = np.frombuffer(offsets, np.int32, len(column) + 1)
-        if bounds[-1] == 0:
-            continue
-        starts, ends = bounds[:-1], bounds[1:]
-        if suspects is not None:
-            starts, ends = starts[suspects], ends[suspects]
-        last_bytes = np.frombuffer(data, np.uint8).take(ends - 1, mode="clip")
-        found = np.flatnonzero((starts == ends) | (last_bytes <= ord(" ")))
-        suspects = found if suspects is None else suspects[found]
-        if not len(suspects):
-            return False
+        if bounds[-1]:
+            last_bytes = np.frombuffer(data, np.uint8).take(bounds[1:] - 1, mode="clip")
+            suspects &= (bounds[:-1] == bounds[1:]) | (last_bytes <= ord(" "))
+            if not np.any(suspects):
+                return False
     return True

@@ -15,10 +15,9 @@ from functools import cache, cached_property
 from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from streamcm.sources.lines import line_start
+from streamcm.sources.lines import count, line_start
 from streamcm.sources.locations import File
 
 LONGEST_QUOTE = 4 << 20
@@ -253,9 +252,7 @@ class Rows:
         return any(each.unfinished.match(data, at) for each in (self._doubled, self._escaped))
 
     def _may_be_padded(self, data: bytes) -> bool:
-        text = np.frombuffer(data, np.uint8)
-        has_pair = ((text[:-1] == ord(" ")) & (text[1:] == ord('"'))).any()
-        if not has_pair or self.layout.separator == b" ":
+        if self.layout.separator == b" " or not count(data, b' "'):
             return False
         return bool(re.search(rb'(?<![^%b\r\n]) +"' % self._sep, data))
 

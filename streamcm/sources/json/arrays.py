@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 from streamcm.errors import InputError
 from streamcm.sources.lines import Block
@@ -20,10 +19,10 @@ _LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # from an escape, 
 _ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[(?![^\n]*[^\s,:\[][ \t\r]*\n\s*\{|\[)")
 
 
-class _Repeating(dict[str, Any]):
+class _Repeating(dict[str, object]):
     """An object that is written out with its repeated keys, for the parser to judge."""
 
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+    def __init__(self, pairs: list[tuple[str, object]]) -> None:
         super().__init__(pairs)
         self.items = pairs.copy  # type: ignore[method-assign, assignment]
 
@@ -52,6 +51,6 @@ def array_blocks(file: File, stream: Stream) -> Iterator[Block]:
         ) from None
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
     values = dict(pairs)
     return values if len(values) == len(pairs) else _Repeating(pairs)

@@ -9,19 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.arrays import Array
-from streamcm.inputs.arrow import values_to_arrow
-from streamcm.runtime.jit import kernel
-from streamcm.sources.json.scanning import (
-    BOOLEAN,
-    ESCAPED,
-    FRACTION,
-    LONG,
-    NULL,
-    PADDING,
-    TEXT,
-    WHOLE,
-    Scan,
-)
+from streamcm.inputs.arrow import to_arrow, values_to_arrow
+from streamcm.sources.json.scanning import BOOLEAN, ESCAPED, FRACTION, LONG, NULL, TEXT, WHOLE, Scan
 
 # Each type, by all the kinds that it can hold together.
 _TYPES = {
@@ -45,46 +34,33 @@ def of_one_type(scan: Scan, lines: Array) -> Iterator[Array]:
 
 def columns_of(scan: Scan, lines: Array) -> list[pa.Array]:
     """Raises ValueError for text that is not Unicode, or an integer that is not int64."""
-    pairs = zip(_at(scan.kinds, lines), _at(scan.spans, lines), strict=True)
-    return [_column(scan.words, spans, kinds) for kinds, spans in pairs]
+    columns = zip(scan.kinds, scan.offsets, scan.texts, strict=True)
+    return [_column(*column, lines) for column in columns]
 
 
 def _at(found: Array, lines: Array) -> Array:
-    return found if len(lines) == found.shape[1] else found.take(lines, axis=1)
+    return found if len(lines) == found.shape[-1] else found.take(lines, axis=-1)
 
 
 def _type_of(kinds: int) -> pa.DataType | None:
     return next((type for held, type in _TYPES.items() if not kinds & ~held), None)
 
 
-def _column(words: Array, spans: Array, kinds: Array) -> pa.Array:
-    kind, rows = int(np.bitwise_or.reduce(kinds)), len(kinds)
+def _column(kinds: Array, offsets: Array, text: Array, lines: Array) -> pa.Array:
+    kind, text = int(np.bitwise_or.reduce(_at(kinds, lines))), text[: offsets[-1]]
     if kind == NULL:
-        return pa.nulls(rows)
-    offsets = np.zeros(rows + 1, np.int32)
-    np.cumsum(spans[:, 1], out=offsets[1:])
-    text = np.empty(int(offsets[-1]) + PADDING, np.uint8)
-    _gather.choose(1e-6 * rows)(words, spans, np.ndarray(len(text) - 7, "<u8", text, strides=(1,)))
-    valid = None if kinds.all() else pa.py_buffer(np.packbits(kinds, bitorder="little"))
-    column = pa.StringArray.from_buffers(rows, pa.py_buffer(offsets), pa.py_buffer(text), valid)
+        return pa.nulls(len(lines))
+    valid = None if kinds.min() else pa.py_buffer(np.packbits(kinds, bitorder="little"))
+    buffers = pa.py_buffer(offsets), pa.py_buffer(text), valid
+    column = pa.StringArray.from_buffers(len(kinds), *buffers)
+    if len(lines) < len(kinds):
+        column = column.take(to_arrow(lines))
     if (type := _type_of(kind)) != pa.string():
         return column.cast(type)
-    if text[:-PADDING].max(initial=0) > 127:
+    if text.max(initial=0) > 127:
         column.validate(full=True)
     if kind & ESCAPED:
         coded = column.dictionary_encode()
         distinct = json.loads('["' + '","'.join(coded.dictionary.to_pylist()) + '"]')
         return values_to_arrow(distinct).take(coded.indices)
     return column
-
-
-@kernel()
-def _gather(words: Array, spans: Array, out: Array) -> None:
-    """Copy the spans end to end, a word at a time."""
-    at = np.int64(0)
-    for row in range(len(spans)):
-        start, length = np.int64(spans[row, 0]), np.int64(spans[row, 1])
-        out[np.uint64(at)] = words[np.uint64(start)]
-        for done in range(8, length, 8):
-            out[np.uint64(at + done)] = words[np.uint64(start + done)]
-        at += length

@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
 
 from streamcm.errors import InputError, shown
 from streamcm.sources.columns import Path, find, no_such_column
@@ -20,20 +19,19 @@ _DEEPEST = 32
 class Keys:
     """The paths of the requested names, learned from blocks of lines as they pass."""
 
-    def __init__(self, file: File, names: Iterable[str]) -> None:
+    def __init__(self, file: File, names: Iterable[str], first_paths: Iterable[Path] = ()) -> None:
         self.file = file
         self.paths: dict[str, Path] = {}
         self._names = list(names)
         # What a folder supplies is looked for in the first rows only.
         self.missing = [name for name in self._names if file.folder_key(name) is None]
-        self._first_paths: list[Path] = []
-        self._start = b""
+        self._first_paths, self._start = list(first_paths), b""
+        self._match(self._first_paths, self._names)
 
     def learn(self, data: bytes) -> None:
         if not self._first_paths:
             self._start = self._start or data[:30]
-            sample = islice(re.finditer(rb"[^\n]+", data), _SAMPLE_LINES)
-            self._first_paths = list({path: 0 for line in sample for path in _paths_in(line[0])})
+            self._first_paths = first_paths_in(data)
             self._match(self._first_paths, self._names)
         lowered = data.lower() if self.missing else b""
         for name in list(self.missing):
@@ -78,6 +76,11 @@ class Keys:
         self.missing = [name for name in self.missing if name not in self.paths]
 
 
+def first_paths_in(data: bytes) -> list[Path]:
+    sample = islice(re.finditer(rb"[^\n]+", data), _SAMPLE_LINES)
+    return list({path: 0 for line in sample for path in _paths_in(line[0])})
+
+
 def _lines_that_may_hold(name: str, data: bytes, lowered: bytes) -> Iterator[bytes]:
     # Only the name's plain ending is sure to be spelled in the file as it is here.
     ending = re.split(r"[^a-z0-9_-]", name.strip().lower())[-1].encode()
@@ -97,7 +100,7 @@ def _paths_in(line: bytes) -> Iterator[Path]:
         return iter(())
 
 
-def _paths_under(value: Any, parent: Path) -> Iterator[Path]:
+def _paths_under(value: object, parent: Path) -> Iterator[Path]:
     if isinstance(value, dict) and len(parent) < _DEEPEST:
         for key, child in value.items():
             yield (*parent, key)

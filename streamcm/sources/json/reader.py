@@ -12,9 +12,10 @@ import pyarrow as pa
 from streamcm.arrays import Array
 from streamcm.inputs.arrow import nulls_of
 from streamcm.sources import lines
+from streamcm.sources.columns import Path
 from streamcm.sources.encodings import NAME_THE_ENCODING, NOT_UTF8
 from streamcm.sources.json.arrays import array_blocks, is_array
-from streamcm.sources.json.keys import Keys
+from streamcm.sources.json.keys import Keys, first_paths_in
 from streamcm.sources.json.parser import JsonParser, Part
 from streamcm.sources.json.values import BLANK
 from streamcm.sources.lines import Block
@@ -29,8 +30,10 @@ def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piec
     assert file.size is not None
     if is_array(stream) or _ends_lines_with_returns(stream):
         return None
+    # Every piece matches the names against the same first rows.
+    first_paths = first_paths_in(_whole_lines(stream.peek(_FEW_BYTES)))
     return [
-        Piece(file, request, stop - start, partial(_read_range, start, stop))
+        Piece(file, request, stop - start, partial(_read_range, first_paths, start, stop))
         for start, stop in even_ranges(0, file.size, parts)
     ]
 
@@ -75,14 +78,13 @@ def _ends_lines_with_returns(stream: Stream) -> bool:
     return b"}\r{" in head and b"\n" not in head
 
 
-def _read_range(start: int, stop: int, file: File, request: Request) -> Iterator[Batch]:
+def _read_range(
+    first_paths: list[Path], start: int, stop: int, file: File, request: Request
+) -> Iterator[Batch]:
     with file.open() as handle:
         start, stop = (lines.line_start(file, handle, edge, b"\n") for edge in (start, stop))
-        # Keys make the rows long, so it takes more bytes to fill a batch.
-        blocks = lines.range_blocks(file, handle, start, stop, b"\n", scale=2)
-        keys = Keys(file, request.columns)
-        # Every piece matches the names against the same first rows.
-        keys.learn(_whole_lines(handle.read_at(_FEW_BYTES, 0)))
+        blocks = lines.range_blocks(file, handle, start, stop, b"\n")
+        keys = Keys(file, request.columns, first_paths)
         yield from _batches(blocks, keys, request, use_threads=False)
 
 

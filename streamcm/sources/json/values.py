@@ -15,7 +15,6 @@ from streamcm.errors import shown
 from streamcm.inputs.arrow import as_one_array
 from streamcm.sources.columns import Path, column_at
 from streamcm.sources.encodings import NOT_UTF8
-from streamcm.sources.lines import parser_input
 
 Types = dict[Path, pa.DataType]
 Columns = dict[Path, pa.Array]
@@ -40,11 +39,14 @@ def parse_lines(data: bytes, rows: int, types: Types, use_threads: bool = False)
     one, so each line holds whole objects, and as many objects as lines means one in each.
     """
     use_threads &= len(data) > _MANY_BYTES
-    buffer, block_size = parser_input(data, use_threads=use_threads)
+    buffer, block_size = pa.py_buffer(data), min(len(data) + 1, _BLOCK_BYTES)
+    if use_threads:  # which abort the process if they release Python's memory while it is exiting
+        buffer, block_size = pa.allocate_buffer(len(data)), _MANY_BYTES
+        pa.FixedSizeBufferWriter(buffer).write(data)
     try:
         table = pyarrow.json.read_json(
             buffer,
-            pyarrow.json.ReadOptions(use_threads, min(block_size, _BLOCK_BYTES)),
+            pyarrow.json.ReadOptions(use_threads, block_size),
             pyarrow.json.ParseOptions(
                 explicit_schema=pa.schema(_fields(types)), unexpected_field_behavior="ignore"
             ),
@@ -109,7 +111,7 @@ def wider(old: pa.DataType, new: pa.DataType) -> pa.DataType:
     return old if new == _NULL or (old, new) == (pa.float64(), pa.int64()) else new
 
 
-def _type_of(value: Any, path: Path) -> pa.DataType:
+def _type_of(value: object, path: Path) -> pa.DataType:
     if isinstance(value, dict):
         raise ValueError(
             f"column {shown('.'.join(path))} holds an object; name one of its fields. If it is a "
@@ -135,8 +137,8 @@ def _fields(types: Types) -> list[pa.Field]:
     return fields
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
+def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    values: dict[str, object] = {}
     for key, value in pairs:
         values[key] = _REPEATED if key in values else value
     return values

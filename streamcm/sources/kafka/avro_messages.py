@@ -124,7 +124,7 @@ class _Registry:
 
         return ask
 
-    def _is_the_messages_fault(self, error: Exception, schema: Any) -> bool:
+    def _is_the_messages_fault(self, error: Exception, schema: object) -> bool:
         if getattr(error, "error_code", None) in _NO_SUCH_SCHEMA:
             return True
         # Stray bytes can read as an id beyond 31 bits, or as a GUID, which older registries have
@@ -158,11 +158,11 @@ def _avro(schema: Any) -> Any:
     return schema
 
 
-def _none(*context: Any) -> None:
+def _none(*context: object) -> None:
     """With no subject of its own, the reader runs none of the registry's data rules."""
 
 
-def _single(value: Any, name: str) -> Any:
+def _single(value: object, name: str) -> object:
     if type(value) in _AS_THEY_ARE:
         return value
     if value is ABSENT:

@@ -46,7 +46,7 @@ class Unavailable(InputError):
     transient = True
 
 
-def with_environment(given: Mapping[str, Any] | None, prefix: str) -> dict[str, Any]:
+def with_environment(given: Mapping[str, object] | None, prefix: str) -> dict[str, Any]:
     """STREAMCM_KAFKA_SASL_PASSWORD is `sasl.password`. What is `given` comes first."""
     from_environment = {
         name.removeprefix(prefix).lower().replace("_", "."): value
@@ -56,7 +56,7 @@ def with_environment(given: Mapping[str, Any] | None, prefix: str) -> dict[str, 
     return from_environment | dict(_flattened(given or {}))
 
 
-def _flattened(settings: Mapping[str, Any], parent: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(settings: Mapping[str, object], parent: str = "") -> Iterator[tuple[str, object]]:
     """TOML makes a table of each part of a dotted key that is not in quotes."""
     for name, value in settings.items():
         if isinstance(value, Mapping):
@@ -65,7 +65,7 @@ def _flattened(settings: Mapping[str, Any], parent: str = "") -> Iterator[tuple[
             yield parent + name, value
 
 
-def consumer_settings(brokers: str, given: Mapping[str, Any]) -> dict[str, Any]:
+def consumer_settings(brokers: str, given: Mapping[str, object]) -> dict[str, Any]:
     if not isinstance(brokers, str) or not brokers.strip():
         raise InputError("name the brokers, as HOST:PORT,...")
     if "@" in brokers:
@@ -80,14 +80,14 @@ def consumer_settings(brokers: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return {**TUNING, **session, **given, **_FIXED, "bootstrap.servers": brokers}
 
 
-def is_classic(settings: Mapping[str, Any]) -> bool:
+def is_classic(settings: Mapping[str, object]) -> bool:
     return bool(settings.get("group.protocol", "classic") == "classic")
 
 
 class Secrets:
     """Hides credentials in text that we did not write, such as the client's errors."""
 
-    def __init__(self, *settings: Mapping[str, Any]) -> None:
+    def __init__(self, *settings: Mapping[str, object]) -> None:
         found: set[str] = set()
         for name, value in (item for each in settings for item in each.items()):
             text = str(value)
@@ -103,7 +103,7 @@ class Secrets:
             text = text.replace(secret, "***")
         return text
 
-    def log(self, level: int, template: str, *values: Any) -> None:
+    def log(self, level: int, template: str, *values: object) -> None:
         """Takes a logger's place for librdkafka, whose errors reach the user another way."""
         was_asked_for = level == logging.DEBUG  # with the client setting `debug`
         log.log(

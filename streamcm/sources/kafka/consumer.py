@@ -173,6 +173,8 @@ def _fields(settings: Settings, keywords: Mapping[str, Any]) -> list[Fields]:
 
     if settings.multilabel is True:
         raise InputError("in a topic, sets of labels must be text: give their --separator")
+    if isinstance(settings.probabilities, str):
+        raise InputError("in a topic, each class's probability needs a field of its own")
     join = JoinSettings.checked(settings, **keywords)
     classes = {settings.true, settings.pred}
     spelled = {*classes, *settings.by, keywords["id"], keywords["model"]}

@@ -45,7 +45,7 @@ class Member:
         """Call often: this is also how the group knows that we are alive."""
         event = self._client.poll(0)
         if event is not None and (error := event.error()):
-            if error.fatal() or error.code() in (*_HOPELESS, KafkaError._FATAL):
+            if error.fatal() or error.name() == "_FATAL" or error.code() in _HOPELESS:
                 raise InputError(f"cannot join the group {shown(self.group)}: {error.str()}")
             self._last_error = error.str()
         if not (self.is_settled or self._is_classic):

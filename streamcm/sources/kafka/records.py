@@ -29,7 +29,7 @@ class Records:
     def __len__(self) -> int:
         return len(self.values)
 
-    def extend(self, messages: list[Any]) -> None:
+    def extend(self, messages: list[Message]) -> None:
         self.values += map(Message.value, messages)
         self.offsets += map(Message.offset, messages)
         for name, found in self.parts.items():

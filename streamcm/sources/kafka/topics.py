@@ -155,7 +155,7 @@ class Topics:
             yield
         except KafkaException as error:
             self._admin.poll(0)  # hears why the connections failed
-            causes = [each for each in self._errors if each.code() != KafkaError._ALL_BROKERS_DOWN]
+            causes = [each for each in self._errors if each.name() != "_ALL_BROKERS_DOWN"]
             raise Unavailable(
                 f"no answer from the brokers at {self._brokers} "
                 f"({(causes or error.args)[-1].str()}). Check the address, and the "

@@ -13,12 +13,12 @@ from confluent_kafka import TopicPartition
 from streamcm.sources.kafka.client import Secrets, Unavailable, log
 from streamcm.sources.kafka.feed import Feed
 from streamcm.sources.kafka.group import Member
-from streamcm.sources.kafka.place import Mark, Place
-from streamcm.sources.kafka.reader import FULL_BATCH, Reader
+from streamcm.sources.kafka.reader import FULL_BATCH, Mark, Place, Reader
 from streamcm.sources.kafka.status import Status, Troubles
 from streamcm.sources.kafka.topics import Topics, check_answered, check_co_partitioned
+from streamcm.storage.sql.errors import Fenced, StoreError
 from streamcm.storage.sql.partition import Moment
-from streamcm.storage.sql.store import Fenced, Partition, Store, StoreError
+from streamcm.storage.sql.store import Partition, Store
 
 _RETRY_SECONDS = 1.0
 _IDLE_SECONDS = 0.02

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
-from streamcm.storage.sql import schema
+from streamcm.storage.sql import reading, schema
 from streamcm.storage.sql.store import Store
 
 _ANNOUNCED, _CAUGHT_UP = "alerts.announced", "alerts.caught_up."
@@ -21,7 +21,7 @@ class Announced(NamedTuple):
 
 
 def announced(store: Store) -> Announced:
-    return store._database.read(_announced)
+    return store.database.read(_announced)
 
 
 def replace_announced(
@@ -29,19 +29,19 @@ def replace_announced(
 ) -> Announced | None:
     """None if another worker has announced something since `old` was read."""
     new = Announced(old.version + 1, incidents, unsent)
-    with store._database.writing() as connection:
-        store._database.lock_store(connection)
+    with store.database.writing() as connection:
+        store.database.lock_store(connection)
         if _announced(connection).version != old.version:
             return None
-        store._database.upsert(connection, schema.facts, [(_ANNOUNCED, json.dumps(new))])
+        store.database.upsert(connection, schema.facts, [(_ANNOUNCED, json.dumps(new))])
     return new
 
 
 def note_caught_up(store: Store, partitions: Iterable[object], at: float) -> None:
     """All that was in these partitions at that second of the wall clock has been saved."""
     rows = [(f"{_CAUGHT_UP}{name}", json.dumps(at)) for name in partitions]
-    with store._database.writing() as connection:
-        store._database.upsert(connection, schema.facts, rows)
+    with store.database.writing() as connection:
+        store.database.upsert(connection, schema.facts, rows)
 
 
 def caught_up_at(store: Store) -> float | None:
@@ -55,9 +55,8 @@ def caught_up_at(store: Store) -> float | None:
         ]
         return None if None in found else min((at for at in found if at is not None), default=None)
 
-    return store._database.read(earliest)
+    return store.database.read(earliest)
 
 
 def _announced(connection: Connection) -> Announced:
-    text = connection.scalar(select(schema.facts.c.value).where(schema.facts.c.name == _ANNOUNCED))
-    return Announced(0, {}, []) if text is None else Announced(*json.loads(text))
+    return Announced(*reading.fact(connection, _ANNOUNCED) or (0, {}, []))

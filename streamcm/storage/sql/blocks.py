@@ -28,20 +28,20 @@ Coded = tuple[Array, Entries]
 
 def coded(counts: Table, terms: Terms) -> Coded:
     """The cells under the store's codes. Terms that it lacks are saved."""
-    cells = counts.cells.entries()
+    cells = counts.frozen().entries()
     used = _renumber(cells)
-    values = slice_tuples(counts), *counts.outcomes.values()
+    values = slice_tuples(counts), *counts.kind.values()
     wanted = [[known[code] for code in codes] for known, codes in zip(values, used, strict=True)]
     starts = counts.panes.starts()
     return starts, cells.mapped(np.arange(len(starts)), *terms.codes(*wanted))
 
 
 def changed_rows(
-    connection: Connection, part: int, changes: Sequence[Coded], event_row: int | None
+    connection: Connection, part: int, changes: Sequence[Coded], event_rows: Array | None
 ) -> list[tuple[Any, ...]]:
     """The rows of the blocks that `changes` touch, with the changes added.
 
-    Where an event has several cells, those in `event_row` count it once.
+    Where an event has several cells, those in the marked `event_rows` count it once.
     """
     if not any(len(cells) for _, cells in changes):
         return []
@@ -58,7 +58,7 @@ def changed_rows(
     total = _summed(total)
     packed, names = _packed(total), json.dumps(list(total.sums))
     where = _places(total)
-    events = total.events if event_row is None else total.events * (total.codes[ROW] == event_row)
+    events = total.events if event_rows is None else total.events * event_rows[total.codes[ROW]]
     rows = dict.fromkeys(touched, (0, names, b""))
     for first, stop in pairwise([*np.unique(where, return_index=True)[1].tolist(), len(where)]):
         pane, block = divmod(int(where[first]), 1 << 32)
@@ -86,7 +86,7 @@ def add_saved(counts: Table, connection: Connection, terms: Terms, start: int | 
         with counts.growing():
             panes = counts.panes.adopt(starts, fold=False)
         cells = cells.mapped(panes, *codes)
-        counts.add_entries(cells, int(counts.outcomes.events_in(cells).events.sum()))
+        counts.add_entries(cells)
         counts.fold_again()
 
 

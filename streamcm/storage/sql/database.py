@@ -90,10 +90,10 @@ class Database:
     ) -> None:
         raise NotImplementedError
 
-    def _is_transient(self, error: Any) -> bool:
+    def _is_transient(self, error: object) -> bool:
         raise NotImplementedError
 
-    def _advice(self, error: Any) -> str:
+    def _advice(self, error: object) -> str:
         return ""
 
     @contextmanager

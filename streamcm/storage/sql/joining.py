@@ -40,9 +40,11 @@ class JoiningPartition(Partition):
         self._same_class, self._same_slice = _Sameness(), _Sameness()
         super().__init__(database, terms, settings, row)
 
-    def add(self, batch: Any, untyped: Collection[str] = ()) -> dict[int, str]:
+    def add(self, batch: object, untyped: Collection[str] = ()) -> dict[int, str]:
         self._check_alive()
-        columns = batch_columns(batch, self._join.prediction_columns(self._settings), ())
+        columns = batch_columns(
+            batch, self._join.prediction_columns(self._settings), (), self._settings.probabilities
+        )
         pred, default = self._settings.pred, self._join.default_label
         is_first = not (self._terms.values(COLUMN) or self._intake.predicted.values)
         if is_first and pred and default is not None and self._settings.rules.labels is None:
@@ -50,7 +52,7 @@ class JoiningPartition(Partition):
         self.unsaved += (size := check_lengths(columns))
         return self._intake.add_predictions(columns, untyped) if size else {}
 
-    def add_labels(self, batch: Any, untyped: Collection[str] = ()) -> dict[int, str]:
+    def add_labels(self, batch: object, untyped: Collection[str] = ()) -> dict[int, str]:
         self._check_alive()
         columns = batch_columns(batch, self._join.label_columns(self._settings), ())
         self.unsaved += (size := check_lengths(columns))
@@ -179,13 +181,13 @@ class _Sameness:
         self._meanings = Vocabulary()
         self._numbers: Array = np.empty(0, np.int32)
 
-    def of(self, values: Sequence[Any]) -> Array:
+    def of(self, values: Sequence[object]) -> Array:
         new = [self._meanings.code(_meaning(value)) for value in values[len(self._numbers) :]]
         self._numbers = np.append(self._numbers, np.array(new, np.int32))
         return self._numbers
 
 
-def _meaning(value: Any) -> Any:
+def _meaning(value: object) -> object:
     if isinstance(value, tuple):  # a slice, where 1.0 and 1 may be two versions
         return tuple(map(as_spelling, value))
     return value if isinstance(value, str) else comparable(value)

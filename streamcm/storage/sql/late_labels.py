@@ -13,7 +13,8 @@ from streamcm.accumulators.monitor import Monitor
 from streamcm.errors import InputError
 from streamcm.inputs.tables import batch_columns
 from streamcm.join.screening import Absent
-from streamcm.storage.sql.store import Fenced, Partition, Store
+from streamcm.storage.sql.errors import Fenced
+from streamcm.storage.sql.store import Partition, Store
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -43,12 +44,12 @@ class LateLabels:
             raise InputError(f"the store {self.store.name} was made without id=, so joins nothing")
         self._lock = threading.Lock()
 
-    def add_predictions(self, batch: Any) -> None:
+    def add_predictions(self, batch: object) -> None:
         """Take a table, a dict of columns or a list of events, as `Monitor.update_many` does."""
         columns = self._columns(batch, self.store.columns)
         self._saved(lambda part: part.add(columns))
 
-    def add_labels(self, batch: Any) -> None:
+    def add_labels(self, batch: object) -> None:
         """Take labels. Without `truth_time`, a later label for an id replaces an earlier one."""
         columns = self._columns(batch, self.store.label_columns)
         self._saved(lambda part: part.add_labels(columns))
@@ -57,7 +58,7 @@ class LateLabels:
         """Say that all that is known so far has been added: defaults and the horizon apply now."""
         self._saved(lambda part: {}, caught_up=True)
 
-    def monitor(self, start: Any = None, *, last: int | None = None) -> Monitor:
+    def monitor(self, start: object = None, *, last: int | None = None) -> Monitor:
         """The counts as they stand, to read, plot, merge or save."""
         return self.store.monitor(start, last=last)
 
@@ -92,11 +93,11 @@ class LateLabels:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _columns(self, batch: Any, names: Sequence[str]) -> dict[str, Any]:
+    def _columns(self, batch: object, names: Sequence[str]) -> dict[str, Any]:
         """A key that no event has is taken for a mistake in its name."""
         settings = self.store.settings
         required = set(names) - set(settings.by) if settings.bad_rows == "raise" else ()
-        return batch_columns(batch, names, required)
+        return batch_columns(batch, names, required, settings.probabilities)
 
     def _saved(self, add: Callable[[Partition], dict[int, str]], caught_up: bool = False) -> None:
         if any(name != _PARTITION for name in self.store.offsets()):

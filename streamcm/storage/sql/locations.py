@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any
 
 _URL = re.compile(r"(?:postgres(?:ql)?|sqlite)(?:\+\w+)?://", re.IGNORECASE)
 
 
-def is_store(source: Any) -> bool:
+def is_store(source: object) -> bool:
     """Whether this is a database URL or the path of an SQLite file."""
     if isinstance(source, str) and _URL.match(source):
         return True

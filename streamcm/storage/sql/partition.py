@@ -18,7 +18,7 @@ from streamcm.inputs.tables import batch_columns
 from streamcm.join.clock import Clock
 from streamcm.join.screening import Absent, add_good_rows
 from streamcm.storage.sql import blocks, schema
-from streamcm.storage.sql.database import Database
+from streamcm.storage.sql.database import Database, T
 from streamcm.storage.sql.errors import Fenced, StoreError
 from streamcm.storage.sql.terms import Terms
 
@@ -47,7 +47,7 @@ class Progress:
         return cls(**saved | tallies | {"clock": Clock(**saved["clock"])})
 
     def text(self) -> str:
-        return json.dumps(vars(self) | {"clock": vars(self.clock)})
+        return json.dumps(vars(self) | {"clock": self.clock.as_json()})
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Partition:
         """Take one before asking a source for its end, and give it to `save` once that is read."""
         return Moment(self._progress.clock.now)
 
-    def add(self, batch: Any, untyped: Collection[str] = ()) -> dict[int, str]:
+    def add(self, batch: object, untyped: Collection[str] = ()) -> dict[int, str]:
         """Count events, or with `id=` take predictions. `batch` is as for `Monitor.update_many`.
 
         Bad rows, and those with no id, time or prediction, are tallied and returned as
@@ -99,13 +99,13 @@ class Partition:
         mean 1. A table that lacks a column raises `InputError`, and nothing of it is added.
         """
         self._check_alive()
-        columns = batch_columns(batch, self._settings.columns, ())
+        columns = batch_columns(batch, self._settings.columns, (), self._settings.probabilities)
         bad = add_good_rows(self._counts, columns, untyped) if check_lengths(columns) else {}
         self._progress.left_out["bad_row"] += sum(not isinstance(c, Absent) for c in bad.values())
         self.unsaved += check_lengths(columns)
         return bad
 
-    def add_labels(self, batch: Any, untyped: Collection[str] = ()) -> dict[int, str]:
+    def add_labels(self, batch: object, untyped: Collection[str] = ()) -> dict[int, str]:
         """Take labels, in the order of their log. Otherwise as `add`."""
         raise InputError("labels are joined to predictions by id: make the store with id=")
 
@@ -167,10 +167,10 @@ class Partition:
         self._progress.left_out.update(self._counts.left_out)
         self._commit([blocks.coded(self._counts, self._terms)])
 
-    def _read(self, work: Callable[[Connection], Any]) -> Any:
+    def _read(self, work: Callable[[Connection], T]) -> T:
         """Reading needs no lock: if the same check holds at the write, nobody wrote between."""
 
-        def checked(connection: Connection) -> Any:
+        def checked(connection: Connection) -> T:
             self._check_unchanged(connection)
             return work(connection)
 
@@ -179,8 +179,8 @@ class Partition:
     def _commit(
         self, changes: Sequence[blocks.Coded], more: Callable[[Connection], None] | None = None
     ) -> None:
-        row = self._terms.event_row()
-        rows = self._read(lambda db: blocks.changed_rows(db, self._number, changes, row))
+        marks = self._terms.event_rows()
+        rows = self._read(lambda db: blocks.changed_rows(db, self._number, changes, marks))
         table, rejects = schema.partitions, schema.rejects
         self._progress.stamp = uuid.uuid4().hex
         progress = self._progress.text()

@@ -75,7 +75,7 @@ class PostgreSQL(Database):
             columns = [list(column) for column in zip(*some, strict=True)]
             connection.connection.cursor().execute(statement, columns)
 
-    def _is_transient(self, error: Any) -> bool:
+    def _is_transient(self, error: object) -> bool:
         if state := getattr(error, "sqlstate", None):
             return bool(state.startswith(_PASSING))
         # A refusal to connect carries no code.

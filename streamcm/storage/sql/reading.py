@@ -15,8 +15,8 @@ from sqlalchemy import Connection, func, select
 from streamcm.accumulators.monitor import Monitor
 from streamcm.arrays import Array
 from streamcm.counting.entries import Entries
+from streamcm.counting.holder import holding
 from streamcm.counting.label_status import LabelStatus
-from streamcm.counting.retention.expiry import Expiry, latest_pane
 from streamcm.counting.rows import PANE, SLICE
 from streamcm.counting.settings import Settings
 from streamcm.counting.table import Table
@@ -24,6 +24,7 @@ from streamcm.errors import InputError, shown
 from streamcm.inputs.times.reader import EARLIEST
 from streamcm.join.records import LABEL
 from streamcm.join.settings import JoinSettings
+from streamcm.kinds.tables import new_table
 from streamcm.query.view import time_range
 from streamcm.storage.sql import blocks, schema
 from streamcm.storage.sql.database import Database
@@ -42,23 +43,23 @@ def monitor(
     terms: Terms,
     settings: Settings,
     join: JoinSettings | None,
-    start: Any,
+    start: object,
     last: int | None,
 ) -> Monitor:
     terms.refresh(connection)
     if (slices := len(terms.values(SLICE))) > settings.max_slices:  # a writer raised the limit
         settings = replace(settings, max_slices=slices)
-    counts, window = Table(replace(settings, is_joined=False)), settings.window
+    counts, window = new_table(replace(settings, is_joined=False)), settings.window
     first = time_range(counts, start, None, window)[0]
     if last is not None and (type(last) is not int or last < 1):
         raise InputError(f"last is a number of windows, not {shown(last)}")
     if window is not None and (settings.keep or last):
         outline = _outline(connection, settings)
-        if last and (pane := latest_pane(outline)) is not None:
+        if last and (pane := outline.latest_pane()) is not None:
             for _ in range(min(last, len(outline.panes)) + window.span - 2):
                 pane = int(window.panes([pane - 1])[0][0])
             first = pane if first is None else max(first, pane)
-        Expiry().run_if_due(outline, exactly=True)
+        outline.expire()
         if outline.panes.horizon is not None:
             counts.fold_before(outline.panes.horizon)
     blocks.add_saved(counts, connection, terms, first)
@@ -67,7 +68,7 @@ def monitor(
         counts.left_out += part.left_out
     if join is not None:
         counts.label_status = label_status(parts, join)
-    return Monitor._around(counts)
+    return holding(Monitor, counts)
 
 
 def rejected(connection: Connection, limit: int) -> pa.Table:
@@ -116,7 +117,8 @@ def _have_predictions(labels: Array, records: Array) -> Array:
 def _outline(connection: Connection, settings: Settings) -> Table:
     """Counts with one cell a pane: enough to tell which panes are recent."""
     starts, events = blocks.events_by_pane(connection)
-    outline, codes = Table(settings), np.zeros((4, len(starts)), np.int32)
+    plain = replace(settings, pred=settings.true, score=None, probabilities=None, multilabel=False)
+    outline, codes = new_table(plain), np.zeros((4, len(starts)), np.int32)
     with outline.growing():
         codes[PANE] = outline.panes.adopt(starts)
     outline.add_entries(Entries(codes, events), int(events.sum()))
@@ -126,7 +128,12 @@ def _outline(connection: Connection, settings: Settings) -> Table:
 def label_status(parts: list[Progress], join: JoinSettings) -> LabelStatus:
     total = reduce(add, (LabelStatus(p.labels, p.predictions) for p in parts), LabelStatus())
     # The partition that is furthest behind decides; one with no predictions has no say.
-    clocks = [part.aged_to for part in parts if part.clock.ticks]
+    clocks = [part.aged_to for part in parts if len(part.clock.ticks)]
     if join.patience is None or not clocks or None in clocks:
         return replace(total, final_before=EARLIEST) if join.default_after else total
     return replace(total, final_before=min(c for c in clocks if c is not None) - join.patience)
+
+
+def fact(connection: Connection, name: str) -> Any:
+    text = connection.scalar(select(schema.facts.c.value).where(schema.facts.c.name == name))
+    return None if text is None else json.loads(text)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -83,10 +82,10 @@ class SQLite(Database):
         statement = f"{opening} VALUES ({', '.join('?' * len(given))}) {ending}"
         connection.connection.cursor().executemany(statement, rows)  # type: ignore[arg-type]
 
-    def _is_transient(self, error: Any) -> bool:
+    def _is_transient(self, error: object) -> bool:
         return getattr(error, "sqlite_errorname", "").startswith(_PASSING)
 
-    def _advice(self, error: Any) -> str:
+    def _advice(self, error: object) -> str:
         if getattr(error, "sqlite_errorname", "") != "SQLITE_BUSY":
             return ""
         return (

@@ -19,6 +19,7 @@ from streamcm.counting.settings import Settings
 from streamcm.counting.table import Table
 from streamcm.errors import InputError
 from streamcm.inputs.labels import Spelling, listed
+from streamcm.kinds.tables import new_table
 from streamcm.storage.sql import schema
 from streamcm.storage.sql.database import Database
 from streamcm.storage.sql.errors import StoreError
@@ -42,9 +43,12 @@ class Terms:
     def values(self, axis: int) -> list[Any]:
         return self._axes[axis].values
 
-    def event_row(self) -> int | None:
-        """In a multilabel store, the row that has one count for each event."""
-        return self._axes[ROW].codes.get(None) if self._settings.multilabel else None
+    def event_rows(self) -> Array | None:
+        """Marks the rows whose cells count each event once; None if all do."""
+        kind = new_table(self._settings).kind
+        if kind.counts_events(np.empty(0, np.int32)) is None:
+            return None
+        return kind.counts_events(kind.adopt(self.values(ROW), [])[0])
 
     def refresh(self, connection: Connection) -> None:
         table = schema.terms
@@ -60,9 +64,9 @@ class Terms:
                 kinds = tuple(map(type, value)) if axis == SLICE else type(value)
                 self._examples[axis].setdefault(kinds, value)
 
-    def new_counts(self, bad_rows: str = "raise") -> Table:
+    def new_counts(self) -> Table:
         """Empty counts that refuse values of another kind than the store's."""
-        counts = Table(replace(self._settings, bad_rows=bad_rows, max_slices=NO_LIMIT))
+        counts = new_table(replace(self._settings, bad_rows="raise", max_slices=NO_LIMIT))
         with self._lock:
             adopt(counts, *(list(found.values()) for found in self._examples.values()))
         return counts
@@ -118,10 +122,10 @@ def adopt(
     """The codes of these terms in `counts`."""
     by_column = [[values[at] for values in slices] for at in range(len(counts.settings.by))]
     with counts.growing():
-        return counts.slices.adopt(by_column), *counts.outcomes.adopt(rows, columns)
+        return counts.slices.adopt(by_column), *counts.kind.adopt(rows, columns)
 
 
-def to_json(value: Any) -> Any:
+def to_json(value: object) -> object:
     if isinstance(value, tuple):
         return [to_json(item) for item in value]
     if isinstance(value, date):

@@ -1,1 +1,0 @@
-"""Event-time panes, slices and the tally of rows."""
