@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from streamcm.analysis.alerts.rules import Coverage as Coverage
     from streamcm.analysis.alerts.rules import Drop as Drop
     from streamcm.analysis.alerts.rules import Floor as Floor
+    from streamcm.analysis.alerts.rules import Miscalibration as Miscalibration
     from streamcm.analysis.alerts.rules import MixShift as MixShift
+    from streamcm.analysis.alerts.rules import ScoreDrift as ScoreDrift
     from streamcm.analysis.alerts.rules import Silence as Silence
     from streamcm.analysis.compare.ranking import compare as compare
     from streamcm.analysis.explanation import explain as explain
@@ -43,7 +45,9 @@ _NAMES = {
     "accumulators.probabilities": "ClassProbabilities ProbabilitySnapshot",
     "accumulators.score_reads": "ScoreSnapshot",
     "accumulators.scores": "ScoreHistogram",
-    "analysis.alerts.rules": "Ceiling Coverage Drop Floor MixShift Silence",
+    "analysis.alerts.rules": (
+        "Ceiling Coverage Drop Floor Miscalibration MixShift ScoreDrift Silence"
+    ),
     "analysis.compare.ranking": "compare",
     "analysis.explanation": "explain",
     "counting.retention.windows": "Decay Last",

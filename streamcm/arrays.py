@@ -43,3 +43,34 @@ def ranks_in(series: Array) -> Array:
 def viewed(packed: Any, dtype: type = np.float64) -> Array:
     """Packed numbers, such as the compiled core's, as a read-only array."""
     return np.frombuffer(packed, dtype)
+
+
+def numbered(keys: Array) -> tuple[Array, Array]:
+    """The distinct keys, none negative, in order; and each one's place among them."""
+    if keys.max(initial=0) > 8 * len(keys) + 4096:
+        return np.unique(keys, return_inverse=True)
+    occurs = np.zeros(keys.max(initial=-1) + 1, bool)
+    occurs[keys] = True
+    return np.flatnonzero(occurs), (occurs.cumsum() - 1)[keys]
+
+
+def spans(starts: Array, stops: Array) -> tuple[Array, Array]:
+    """Every place in each span: the span's number, and the place."""
+    lengths = stops - starts
+    owners = np.arange(len(starts)).repeat(lengths)
+    return owners, (stops - lengths.cumsum())[owners] + np.arange(len(owners))
+
+
+def looked_up(keys: Array, values: Array, wanted: Array, absent: float = 0.0) -> Array:
+    """The value under each wanted key, among ascending `keys`."""
+    places = keys.searchsorted(wanted)
+    return np.where(np.append(keys, -1)[places] == wanted, np.append(values, 0)[places], absent)
+
+
+def matches(wanted: Array, keys: Array) -> tuple[Array, Array]:
+    """Every pair of equal keys: the place of the wanted one, and of the other."""
+    order = keys.argsort(kind="stable")
+    owners, found = spans(
+        keys[order].searchsorted(wanted), keys[order].searchsorted(wanted, "right")
+    )
+    return owners, order[found]

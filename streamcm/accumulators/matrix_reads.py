@@ -20,8 +20,8 @@ from streamcm.inputs.labels import Label
 from streamcm.inputs.numbers import as_numbers
 from streamcm.metrics.intervals import Interval, normal_quantile
 from streamcm.metrics.ordinal import ordinal_kappa
-from streamcm.metrics.question import ask, check_averaged, class_question
-from streamcm.query.whole import Normalize, prices_of_no_answer
+from streamcm.metrics.question import Question, ask, check_averaged, class_question
+from streamcm.query.whole import Matrix, Normalize, prices_of_no_answer
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -85,11 +85,19 @@ class MatrixReads(MetricMethods, Single):
         labels: Classes,
     ) -> Any:
         question = ask(name, None if average == "binary" else average, beta, zero_division)
-        matrix = self._whole().matrix
+        whole = self._whole()
+        return whole.unless_open(
+            name, self._measured(whole.matrix, question, label, average is None, labels)
+        )
+
+    @staticmethod
+    def _measured(
+        matrix: Matrix, question: Question, label: Any, of_each: bool, labels: Classes
+    ) -> Any:
         chosen = (
             None if labels is None else list(map(matrix.place, chosen_classes(labels, "labels")))
         )
-        if average is None and question.needs_class and label is None:
+        if of_each and question.needs_class and label is None:
             return matrix.margins_of(chosen).each_class(question)
         if chosen is not None:
             check_averaged(question, label)
@@ -135,11 +143,12 @@ class MatrixReads(MetricMethods, Single):
 
         from streamcm.inputs.arrow import to_arrow, values_to_arrow
 
-        matrix = self._whole().matrix
-        labels, margins = matrix.labels, matrix.margins_of()
+        whole = self._whole()
+        labels, margins = whole.matrix.labels, whole.matrix.margins_of()
         columns = {"label": values_to_arrow(labels), "support": to_arrow(margins.tp + margins.fn)}
         for name in [metrics] if isinstance(metrics, str) else metrics:
-            columns[name] = to_arrow(margins.each_class(class_question(name, zero_division)))
+            values = margins.each_class(class_question(name, zero_division))
+            columns[name] = to_arrow(whole.unless_open(name, values))
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
     def most_confused(self, k: int = 10) -> list[ConfusedPair]:
@@ -154,9 +163,10 @@ class MatrixReads(MetricMethods, Single):
     def worst_classes(self, k: int = 10, metric: str = "f1") -> list[ClassValue]:
         """The k classes that occur and do worst. Undefined values rank as the worst possible."""
         question = class_question(metric)
-        matrix = self._whole().matrix
-        labels, margins = matrix.labels, matrix.margins_of()
-        values, support = margins.each_class(question), margins.tp + margins.fn
+        whole = self._whole()
+        labels, margins = whole.matrix.labels, whole.matrix.margins_of()
+        values = whole.unless_open(metric, margins.each_class(question))
+        support = margins.tp + margins.fn
         rank = np.nan_to_num(values, nan=question.undefined_in_average)
         order = np.lexsort([-support, rank if question.metric.higher_is_better else -rank])
         chosen = order[margins.averaged[order]][: _how_many(k)]
@@ -168,6 +178,8 @@ class MatrixReads(MetricMethods, Single):
         No answer costs as much as its class's dearest error, unless `(true, None)` has a cost.
         """
         frozen = self.snapshot()
+        if frozen._whole().leaves_open("precision"):
+            return math.nan
         if isinstance(costs, Mapping):
             named = dict(zip(costs, _finite_costs(list(costs.values())).tolist(), strict=True))
             amounts = [frozen[cell] * price for cell, price in named.items()]  # which checks them

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self
 
 from streamcm.accumulators.state import LiveState, State
 from streamcm.counting.holder import held, holding
 from streamcm.counting.large_batches import LARGE_BATCH, counted_apart
-from streamcm.counting.live.events import Field, LiveMonitor
+from streamcm.counting.live.events import Field, LiveMonitor, is_unmarked
 from streamcm.counting.live.log import BITS, MASK
 from streamcm.counting.settings import Settings
 from streamcm.counting.sums import Addends, outline_of, total_of
 from streamcm.counting.table import Checked, Table
+from streamcm.errors import InputError, RowError
 from streamcm.inputs.columns import check_lengths
 from streamcm.inputs.labels import can_be_a_key
 from streamcm.inputs.tables import batch_columns, event_values
@@ -72,6 +74,9 @@ class Monitor(LiveState, LiveMonitor):
 
     true, pred, score, weight, time, by: columns; "payload.label" reaches into a record.
     probabilities: a column for each of `labels`, or one column of lists.
+    confidence: with `pred`, the model's probability that it is right. Estimates use it.
+    sampling_weight: how many events a labelled one stands for. Only estimates use it.
+    unobserved: a column that is true where no label can ever come, as for a blocked payment.
     threshold: with `score`, an event is predicted positive when its score is at least this.
     scale:     "probability", or "logit" for any real score.
     curves:    False keeps only the matrix at `threshold`: far smaller, but without AUC.
@@ -95,7 +100,10 @@ class Monitor(LiveState, LiveMonitor):
     def _start(self, table: Table) -> None:
         super()._start(table)
         settings, reader = table.settings, table.settings.time_reader
-        self._true, self._guess = Field(settings.true), Field(settings.predictions[0])
+        self._true, self._marks = Field(settings.true), list(map(Field, settings.marks))
+        number = settings.confidence if settings.pred else settings.predictions[0]
+        self._guess = None if settings.pred is None else Field(settings.pred)
+        self._number = None if number is None else Field(number)
         self._time = None if settings.window is None else Field(settings.time or "")
         self._weight = None if settings.weight is None else Field(settings.weight)
         self._by, self._slices = list(map(Field, settings.by)), {} if settings.by else 0
@@ -125,13 +133,23 @@ class Monitor(LiveState, LiveMonitor):
         """Keys whose absence from the first events can only be a mistake in their name."""
         if self._table.events or self._log.used:
             return ()
-        optional = self.settings.true, *self.settings.by
+        optional = self.settings.true, *self.settings.by, *self.settings.marks
         return tuple(name for name in self.settings.columns if name not in optional)
 
     def _add_event(self, event: Mapping[str, object]) -> None:
         with self._lock:
             values = event_values(event, self.settings.columns, self._required())
-            self._log_event(self._summed(), values, 1.0, None)
+            if not (self._table.events or self._log.used):
+                fields = self._true, self._guess, self._number, self._time, self._weight, *self._by
+                for field in filter(None, fields):
+                    field.meet(event)
+            if all(is_unmarked(values[name]) for name in self.settings.marks):
+                self._log_event(self._summed(), values, 1.0, None)
+                return
+            try:  # the log has no room for marks
+                self._summed().add({name: [value] for name, value in values.items()})
+            except RowError as error:
+                raise InputError(f"{error.column}: {error.cause}") from None
 
     def _learn(self, values: Mapping[str, Any], event: Checked) -> None:
         settings, key = self.settings, event.keys[-1]
@@ -193,6 +211,8 @@ class Monitor(LiveState, LiveMonitor):
         per_class: bool = False,
         interval: float | None = None,
         average_over: Iterable[Any] | None = None,
+        estimate: bool = False,
+        reference: Any = None,
     ) -> pa.Table:
         """A row for each window and slice that has events, in order.
 
@@ -204,14 +224,13 @@ class Monitor(LiveState, LiveMonitor):
         per_class:  a row for each class, whose `n` is its true events.
         interval:   a confidence level, for the columns METRIC_low, METRIC_high and sparse.
         average_over: the classes of each average, as scikit-learn's `labels`.
+        estimate:   adds METRIC_estimate, what it would be if every prediction had its label, with
+                    an interval at the level of `interval` or else 0.95, and its track record.
+        reference:  a labelled state to calibrate estimates by; else the latest complete windows.
         """
+        query = Query(window, by, start, end, where, cumulative)
         return _results(
-            self,
-            metrics,
-            per_class,
-            interval,
-            average_over,
-            Query(window, by, start, end, where, cumulative),
+            self, query, metrics, per_class, interval, average_over, estimate, reference
         )[0]
 
     def changes(self) -> Changes:
@@ -291,31 +310,41 @@ class Changes:
         per_class: bool = False,
         interval: float | None = None,
         average_over: Iterable[Any] | None = None,
+        estimate: bool = False,
+        reference: Any = None,
         **query: Any,
     ) -> pa.Table:
         """As `Monitor.results`: every window at first, and then those with new events."""
         asked = Query(**query, changed_since=self._revision)
         # It moves only if the question is answered, so that a refused one loses no change.
         table, self._revision = _results(
-            self._monitor, metrics, per_class, interval, average_over, asked
+            self._monitor, asked, metrics, per_class, interval, average_over, estimate, reference
         )
         return table
 
 
 def _results(
     monitor: Monitor,
+    query: Query,
     metrics: Any,
     per_class: bool,
     level: float | None,
     average_over: Any,
-    query: Query,
+    estimate: bool,
+    reference: Any,
 ) -> tuple[pa.Table, int]:
     from streamcm.query.results import results_table
 
-    z = None if level is None else normal_quantile(level)
-    grouped = query.of(monitor)
+    if reference is not None and not estimate:
+        raise InputError("reference= calibrates estimates, so it needs estimate=True (--estimate)")
+    z, estimates = None if level is None else normal_quantile(level), None
+    grouped = replace(query, with_history=bool(estimate)).of(monitor)
     names = grouped.view.measuring(metrics, per_class, average_over)
-    return results_table(grouped, names, per_class, z), grouped.revision
+    if estimate:
+        from streamcm.analysis.estimates.estimate import estimates_of
+
+        estimates = estimates_of(grouped, names, per_class, z or normal_quantile(0.95), reference)
+    return results_table(grouped, names, per_class, z, estimates), grouped.revision
 
 
 def take_over(monitor: Monitor, table: Table) -> None:

@@ -51,11 +51,11 @@ class ProbabilityReads(Single):
         """The share of truths among exactly k classes: the likeliest, and of equals the last."""
         if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
             raise InputError(f"k must be a whole number, 1 or more, not {shown(k)}")
-        return float(self._rankings().answer(f"top_{min(int(k), len(self.labels))}_accuracy")[0])
+        return float(self._answer(f"top_{min(int(k), len(self.labels))}_accuracy")[0])
 
     def log_loss(self) -> float:
         """The mean of -log(probability of the truth)."""
-        return float(self._rankings().answer(LOG_LOSS)[0])
+        return float(self._answer(LOG_LOSS)[0])
 
     def roc_auc(self, label: Any = None, average: str | None = "macro") -> Any:
         """One class against the rest: `label`, the mean over true classes, or each with None."""
@@ -63,8 +63,8 @@ class ProbabilityReads(Single):
             raise InputError(f"average must be 'macro', 'weighted' or None, not {shown(average)}")
         if label is None and average is None:
             places = np.arange(len(self.labels))
-            return self._rankings().answer("roc_auc", (0 * places, places))
-        return float(self._rankings().answer(f"{average}_roc_auc", self._each(label))[0])
+            return self._answer("roc_auc", (0 * places, places))
+        return float(self._answer(f"{average}_roc_auc", self._each(label))[0])
 
     def metric(self, name: str, label: Any = None, **options: Any) -> Any:
         """By name: "log_loss", "top_5_accuracy", "macro_roc_auc", or one of the predictions'."""
@@ -104,8 +104,9 @@ class ProbabilityReads(Single):
 
         return probabilities_repr(self)
 
-    def _rankings(self) -> Rankings:
-        return Rankings(self._whole().cells, len(self.labels))
+    def _answer(self, name: str, each: Each = None) -> Any:
+        whole = self._whole()
+        return whole.unless_open(name, Rankings(whole.cells, len(self.labels)).answer(name, each))
 
     def _each(self, label: object) -> Each:
         if label is None:

@@ -15,6 +15,7 @@ from streamcm.counting.entries import WEIGHT, Entries
 from streamcm.counting.live import events
 from streamcm.counting.live.log import BITS, IS_ATOMIC, LONGEST, Log
 from streamcm.counting.live.margins import FAINT, FIRST, Margins, Ratio
+from streamcm.counting.marks import UNOBSERVED
 from streamcm.counting.retention.ledgers import DecayLedger, LastLedger
 from streamcm.counting.rows import COLUMN, ROW, Rows
 from streamcm.counting.table import Table
@@ -47,6 +48,8 @@ class Running:
     def recounted(self, log: Log) -> Margins | None:
         """Of a table that has every event before this log. None if they could not be exact."""
         ledger, classes = self._table.ledger, len(self._classes)
+        if self._table.left_out[UNOBSERVED]:  # from a merged snapshot, whose metrics may be open
+            return None
         counts, amounts = np.zeros((3, classes), np.int64), np.zeros((3, classes))
         for part in ledger.cells.frozen().chunks():
             counts += arrays.class_totals(part.codes[0], part.codes[1], part.events, classes)

@@ -36,7 +36,8 @@ class ScoreReads(MetricMethods, Single):
 
     def _cells(self) -> ScoreCells:
         reading, whole = self._checked()
-        return reading.histograms(whole.cells).scores
+        cells = whole.cells[:0] if whole.leaves_open("roc_auc") else whole.cells
+        return reading.histograms(cells).scores
 
     def snapshot(self) -> ScoreSnapshot:
         """An immutable copy of the present counts, which reads like this one."""
@@ -120,6 +121,7 @@ class ScoreReads(MetricMethods, Single):
         budget:   the most events to flag. Alone, it flags as many as that allows.
         """
         reading, whole = self._checked()
+        whole.check_known("roc_auc", "a threshold")
         cells = reading.by_side(whole.cells)
         unscored = cells[cells.codes[2] == reading.sizes[1] - 1]
         negatives, positives = (unscored.amounts[unscored.codes[1] == s].sum() for s in (0, 1))
@@ -170,7 +172,7 @@ class ScoreReads(MetricMethods, Single):
                 raise InputError(f"{name} takes no label=, labels=, average= or beta=")
             undefined = ask("accuracy", zero_division=zero_division).undefined
             value = _only(SCORE_METRICS[name].of_scores(self._cells()))
-            return undefined if math.isnan(value) else value
+            return self._whole().unless_open(name, undefined if math.isnan(value) else value)
         try:
             ask(name)
         except InputError as error:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.analysis.changes import Comparison, Side, SliceChanges
-from streamcm.analysis.history import History
+from streamcm.analysis.history import History, spelled_key
 from streamcm.arrays import Array, ratio
 from streamcm.counting.holder import Holder
 from streamcm.counting.settings import column_names
@@ -19,6 +19,7 @@ from streamcm.inputs.arrow import to_arrow, values_to_arrow
 from streamcm.metrics.names import metric_named, needs_scores
 from streamcm.query.results import named_table
 from streamcm.query.view import complete_part
+from streamcm.query.whole import Whole
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,15 +104,21 @@ def explain(
     readings = [history.reading for history in histories]
     usual = [reading.check(None, False)[0] for reading in readings]
     name = "cost" if costs is not None else usual[0] if metric is None else metric
+    judged = name if costs is None else "macro_precision"
+    for each, history in zip(states, histories, strict=True):
+        _check_known(each, history, judged)
     are_sets = any(each.settings.multilabel for each in states)
     if costs is None and (are_sets or needs_scores(name)):
         for reading in readings:
             reading.check([name], False)
         if are_sets and metric_named(name).is_count:
             raise InputError(f"{name} cannot be explained; ask about a rate, such as micro_recall")
-        return replace(_by_slice_alone(SliceChanges(histories, name)), incomplete=incomplete)
-    old, new = (Side.of(history, np.arange(len(history))) for history in histories)
-    return replace(_explanation(Comparison(old, new, name, costs)), incomplete=incomplete)
+        found = _by_slice_alone(SliceChanges(histories, name))
+    else:
+        old, new = (Side.of(history, np.arange(len(history))) for history in histories)
+        found = _explanation(Comparison(old, new, name, costs))
+    slices = _without_open_values(found.slices, histories, judged)
+    return replace(found, slices=slices, incomplete=incomplete)
 
 
 def _history(
@@ -134,6 +141,27 @@ def _history(
             f"there are no labelled events {name} the change" + f". {note}" * bool(note)
         )
     return history, note
+
+
+def _check_known(state: Holder, history: History, metric: str) -> None:
+    if state.settings.is_alone:
+        Whole.of(state).check_known(metric, "an explanation")
+    elif history.leaves_open(np.arange(len(history)), metric, pooled=True).any():
+        raise InputError(
+            "an explanation would rest on outcomes that nobody saw: events that are unobserved, "
+            "or whose predicted class has only ever had the default label"
+        )
+
+
+def _without_open_values(slices: pa.Table, histories: Sequence[History], metric: str) -> pa.Table:
+    for history, name in zip(histories, ("value_before", "value_after"), strict=True):
+        rows, keys = np.flatnonzero(history.labelled), history.keys(history.columns)
+        if gaps := {keys[code] for code in history.slices[rows[history.leaves_open(rows, metric)]]}:
+            own = slices.select(list(history.columns)).to_pylist()
+            is_open = [spelled_key(row.values()) in gaps for row in own]
+            values = to_arrow(np.where(is_open, np.nan, slices[name].to_numpy()))
+            slices = slices.set_column(slices.column_names.index(name), name, values)
+    return slices
 
 
 def _by_slice_alone(found: SliceChanges) -> Explanation:

@@ -12,6 +12,7 @@ from streamcm.arrays import Array, run_starts
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
 from streamcm.counting.holder import Holder
+from streamcm.counting.marks import UNOBSERVED
 from streamcm.errors import shown
 from streamcm.inputs.spellings import as_spelling
 from streamcm.inputs.times.windows import Window
@@ -34,8 +35,9 @@ class History:
         where: Mapping[str, Any] | None = None,
         period: tuple[Any, Any] = (None, None),
     ) -> None:
-        grouped = Query(window, by, *period, where, with_baselines=True).of(state)
+        self.grouped = grouped = Query(window, by, *period, where, with_baselines=True).of(state)
         self.reading, self.horizon = grouped.view.reading, grouped.view.horizon
+        self._unknowns = grouped.view.unknowns
         self.starts, self.ends = grouped.plan.starts, grouped.plan.ends
         self.columns = {name: values.to_pylist() for name, values in grouped.slices.columns.items()}
         self.slice_count = len(next(iter(self.columns.values()), [()]))
@@ -70,6 +72,27 @@ class History:
     @cached_property
     def labelled(self) -> Array:
         return self._by_row(self._whole_events * (self._cells.codes[1] < self.reading.sizes[0]))
+
+    @cached_property
+    def unobserved(self) -> Array:
+        is_unlabelled = self._cells.codes[1] == self.reading.sizes[0]
+        return self._by_row(self._cells.sum(UNOBSERVED) * is_unlabelled)
+
+    def leaves_open(self, rows: Array, metric: str, *, pooled: bool = False) -> Array:
+        """Whether outcomes that nobody saw leave it undefined in each of these labelled rows.
+
+        Or in all together, if `pooled`: then only some need to have labels.
+        """
+        if not self._unknowns:
+            return np.zeros(1 if pooled else len(rows), bool)
+        self.reading.check([metric], False)
+        cells = self.cells(rows, unlabelled=True)
+        cells.codes[0] *= not pooled
+        has_label = cells.codes[1] < self.reading.sizes[0]
+        labelled, unlabelled = cells[has_label], cells[~has_label]
+        groups = self.reading.measure(labelled, [], False)
+        found = self._unknowns.left_open(self.reading, labelled, unlabelled, [metric], groups)
+        return found[metric]
 
     @cached_property
     def _whole_events(self) -> Array:

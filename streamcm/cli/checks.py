@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamcm.cli.config import beside_config, section
 from streamcm.cli.options import flags, option, pair
 from streamcm.display.tables import key_count, spelled
-from streamcm.display.text import value_text, visible
+from streamcm.display.text import counted, value_text, visible
 from streamcm.errors import InputError, shown
 from streamcm.metrics.names import higher_is_better
 
@@ -70,7 +70,14 @@ def breaches(table: pa.Table, limits: Iterable[Limit]) -> Iterator[str]:
                 place = ", ".join(part for part in key if not part.startswith("window_end "))
                 side = f"{value:.6g}, {'under' if is_floor else 'over'} {limit:g}"
                 verdict = f"{metric} is {'undefined' if math.isnan(value) else side}"
+                verdict += _unseen(table.slice(row, 1).to_pylist()[0], math.isnan(value))
                 yield f"{place}: {verdict}" if place else verdict
+
+
+def _unseen(row: Mapping[str, Any], is_undefined: bool) -> str:
+    if is_undefined and row.get("unobserved"):
+        return f", with {counted(row['unobserved'], 'outcome')} unobserved"
+    return ", and a flagged class has only default labels" * bool(row.get("only_defaults"))
 
 
 def fail_if_any(reasons: Iterable[str]) -> None:

@@ -24,8 +24,11 @@ from streamcm.cli.options import (
     take_settings,
 )
 from streamcm.cli.output import Output, check_not_an_input, output_flags
+from streamcm.cli.states import Estimating
+from streamcm.display.tables import metric_columns
 from streamcm.display.text import clipped, counted, metric_text, visible
 from streamcm.errors import InputError
+from streamcm.integrations.newest import newest_estimates
 from streamcm.sources.kafka.client import RECORD_TIME, log
 from streamcm.sources.kafka.consumer import FORMATS, consume
 
@@ -69,11 +72,12 @@ def command(input_format: str, registry: str | None, **given: Any) -> None:
     """
     time_column = given["time"]  # unlike a file, a topic always has times
     given["time"] = RECORD_TIME if given["window"] else None
-    settings = take_settings(given)
+    estimating = Estimating.taken_from(given)
+    settings = take_settings(given, estimating.truth)
     settings["time"] = time_column or settings["time"]
     own = {name: given.pop(name) for name in _OWN} | take_join(given)
     watching = {name: given.pop(name) for name in ("listen", "max_series", "lateness")}
-    output = Output(**given)
+    output = Output(estimating, **given)
     check_not_an_input((own["state"],), output.output, output.html)
     output.check(Monitor(**settings))  # a mistyped metric should not cost a whole run
     # A run that ends has its results on standard output, and its incidents among them.
@@ -87,7 +91,7 @@ def command(input_format: str, registry: str | None, **given: Any) -> None:
     click.get_current_context().call_on_close(repeat_warnings)  # last, however the run ends
     with (
         stop_on_signals() as stop,
-        _StatusLine(output.metrics) as status_line,
+        _StatusLine(output.metrics, estimating) as status_line,
         Live(output, stop, **watching) as live,
     ):
 
@@ -115,8 +119,9 @@ def command(input_format: str, registry: str | None, **given: Any) -> None:
 class _StatusLine(logging.Handler):
     """One line that a terminal redraws, with warnings above it."""
 
-    def __init__(self, metrics: tuple[str, ...]) -> None:
+    def __init__(self, metrics: tuple[str, ...], estimating: Estimating) -> None:
         super().__init__()
+        self._estimating = estimating
         self._metrics, self._is_terminal = list(metrics), sys.stderr.isatty()
         self._clear = "\r\x1b[K" if self._is_terminal else ""
         self._due = self._last_cost = 0.0
@@ -146,7 +151,7 @@ class _StatusLine(logging.Handler):
             counted(len(status.partitions), "partition"),
             *([f"{status.rejected:,} rejected"] if status.rejected else []),
             *([f"waiting: {status.trouble}"] if status.trouble else []),
-            _current_window(store, self._metrics),
+            _current_window(store, self._metrics, self._estimating),
         ]
         line = visible(" | ".join(parts))
         if self._is_terminal:
@@ -159,11 +164,19 @@ class _StatusLine(logging.Handler):
         self._last_cost = cost
 
 
-def _current_window(store: Store, metrics: list[str]) -> str:
+def _current_window(store: Store, metrics: list[str], estimating: Estimating) -> str:
     try:
-        monitor = store.monitor(last=1)
+        # Estimates learn from earlier windows.
+        monitor = store.monitor(last=None if estimating.is_asked else 1)
         metrics, causes = answerable(monitor, metrics)
-        rows = monitor.results(metrics or None, by=[]).to_pylist()
+        if estimating.is_asked:
+            table = newest_estimates(monitor, metrics or None, estimating.reference, by=[])
+            names = [f"{name}_estimate" for name in metric_columns(table)]
+            keys = [name for name in table.column_names if name in ("window_start", "n")]
+            table = table.select([*keys, "unlabelled", *names])
+        else:
+            table = monitor.results(metrics or None, by=[])
+        rows = table.to_pylist()
     except InputError as error:
         return str(error)
     if not rows:

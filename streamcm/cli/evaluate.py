@@ -22,7 +22,7 @@ from streamcm.cli.options import (
     take_settings,
 )
 from streamcm.cli.output import Output, check_folder, check_not_an_input, output_flags
-from streamcm.cli.states import check_positive_occurs
+from streamcm.cli.states import Estimating, check_positive_occurs
 from streamcm.errors import InputError, import_extra, shown
 from streamcm.sources.evaluate import evaluate
 from streamcm.sources.pieces import Progress
@@ -49,12 +49,14 @@ def command(
 
     CSV, JSON, Parquet, Arrow, Excel and NumPy files are read, compressed or not, and Delta tables.
     """
-    settings, join, reading = take_settings(given), take_join(given), take_reading(given)
+    estimating = Estimating.taken_from(given)
+    settings = take_settings(given, estimating.truth)
+    join, reading = take_join(given), take_reading(given)
     if join and not truth:
         raise InputError(f"--{next(iter(join)).replace('_', '-')} belongs to --truth FILE")
-    output = Output(**given)
+    output = Output(estimating, **given)
     check_folder(save)
-    check_not_an_input(files + truth, save, output.output, output.html)
+    check_not_an_input(files + truth + estimating.files, save, output.output, output.html)
     if settings["threshold"] is not None and not save and output.needs_no_curves:
         settings["curves"] = False
     output.check(Monitor(**settings))  # a mistyped metric should not cost a whole run
@@ -64,6 +66,7 @@ def command(
         monitor = evaluate(
             files or "-",
             truth=truth or None,
+            truth_optional=settings["true"] == estimating.truth,
             executor=executor,
             progress=progress,
             **reading,

@@ -16,6 +16,7 @@ from streamcm.accumulators.monitor import Monitor
 from streamcm.cli.options import option
 from streamcm.cli.states import single_state_results
 from streamcm.counting.holder import Holder
+from streamcm.display.alerts import unestimated
 from streamcm.display.text import visible
 from streamcm.errors import InputError, shown
 from streamcm.integrations.server import Cached, Server
@@ -42,6 +43,11 @@ series_flag = option(
 class Verdict(NamedTuple):
     incidents: pa.Table | None
     unjudged: dict[str, str]  # by a rule's title, why it cannot be judged
+
+    @property
+    def causes(self) -> dict[str, str]:
+        """Those, and the rules that lack an estimate for the latest window."""
+        return self.unjudged | ({} if self.incidents is None else unestimated(self.incidents))
 
 
 def judged(monitor: Monitor, rules: Sequence[Rule], budget: float, **when: Any) -> Verdict:
@@ -114,16 +120,16 @@ class Views:
         from prometheus_client.metrics_core import GaugeMetricFamily
 
         yield from collector.collect()
-        meaning = "1 for each rule that the classes so far do not suit."
+        meaning = "1 for each rule that the classes so far do not suit, or that lacks an estimate."
         unjudged = GaugeMetricFamily("streamcm_alert_unjudged", meaning, labels=["alert"])
         with suppress(InputError, OSError):  # the collector has told of those
-            for title in self._verdict().unjudged:
+            for title in self._verdict().causes:
                 unjudged.add_metric([title], 1)
         yield unjudged
 
     def _answerable(self, state: Holder) -> tuple[list[str], list[str]]:
         metrics, causes = answerable(state, self._metrics)
-        return metrics, list(map(visible, [*causes, *self._verdict().unjudged.values()]))
+        return metrics, list(map(visible, [*causes, *self._verdict().causes.values()]))
 
 
 @contextmanager

@@ -110,7 +110,10 @@ class Live:
         yield from worker_families(status)
         if 0 in status.assigned:
             self._collector = self._collector or Collector(
-                store, incidents=self._views.incidents, max_series=self._max_series
+                store,
+                incidents=self._views.incidents,
+                max_series=self._max_series,
+                **self._output.estimating.for_collector(self._output.metrics),
             )
             yield from self._views.families(self._collector)
 
@@ -125,7 +128,14 @@ class Live:
         # The wall clock says nothing of a stream that runs ahead of it, such as a simulation.
         is_ahead = (table_in(monitor).latest_pane() or 0) / 1e6 > time.time() + self._lateness
         now = None if is_ahead else datetime.fromtimestamp(max(caught_up - self._lateness, 0), UTC)
-        return judged(monitor, output.rules, output.false_alarm_every, complete=False, now=now)
+        return judged(
+            monitor,
+            output.rules,
+            output.false_alarm_every,
+            complete=False,
+            now=now,
+            reference=output.estimating.reference,
+        )
 
     def _watch(self) -> None:
         told: list[str] = []
@@ -152,11 +162,11 @@ class Live:
         store = self._started()[0]
         # Read before the counts, so that no older verdict can follow another worker's newer one.
         before = announced(store)
-        incidents, unjudged = self._judge()
+        incidents, unjudged = verdict = self._judge()
         if incidents is not None:
             news = notices_of_judged(incidents, unjudged, before.incidents)
             lines = before.unsent + notice_lines(news)
             if lines and (saved := replace_announced(store, before, news.announced, lines)):
                 click.echo("\n".join(lines))
                 replace_announced(store, saved, saved.incidents, [])
-        return list(unjudged.values())
+        return list(verdict.causes.values())

@@ -58,12 +58,13 @@ row_flags = flags(
 )
 
 counting_flags = flags(
-    option("--true", metavar="COL", required=True, help="The true class."),
+    option("--true", metavar="COL", help="The true class. Required, unless --reference names it."),
     option("--pred", metavar="COL", help="The predicted class."),
     option("--score", metavar="COL", help="The score of the positive class."),
     option(
         "--probabilities", metavar="COL,...", help="A column for each of --labels, or one of lists."
     ),
+    option("--confidence", metavar="COL", help="The model's confidence in its --pred."),
     option("--threshold", metavar="X", type=float, help="Positive means score >= X."),
     click.option(
         "--scale",
@@ -80,6 +81,8 @@ counting_flags = flags(
         help="Whether the lists hold a 0 or 1 for each label.",
     ),
     row_flags,
+    option("--sampling-weight", metavar="COL", help="How many events each label stands for."),
+    option("--unobserved", metavar="COL", help="True where no label can ever come."),
     option("--by", metavar="COL", multiple=True, help="Slice by this column. Repeatable."),
     option("--time", metavar="COL", help="When each event happened."),
     window_flags,
@@ -100,6 +103,11 @@ reading_flags = flags(
     switch("--row-names", help="CSV rows begin with a name that has no heading, as from R."),
 )
 
+estimate_flags = flags(
+    switch("--estimate", help="Add what each metric would be if every prediction had its label."),
+    option("--reference", metavar="STATE", help="A labelled state or store to calibrate that by."),
+)
+
 join_flags = flags(
     option("--id", metavar="COL", help="What a label and its prediction share."),
     option("--truth-time", metavar="COL", help="Of two labels, the later by this column wins."),
@@ -111,12 +119,19 @@ join_flags = flags(
 _AS_THEY_ARE = (
     *("true", "pred", "score", "threshold", "scale", "by", "time"),
     *("input_tz", "time_format", "keep", "max_slices", "indicators"),
+    *("confidence", "sampling_weight", "unobserved"),
 )
 
 
-def take_settings(given: dict[str, Any]) -> dict[str, Any]:
+def take_settings(given: dict[str, Any], usual_truth: str | None = None) -> dict[str, Any]:
     """Remove the counting flags from `given`, and return them as a monitor's keywords."""
     settings = {name: given.pop(name) for name in _AS_THEY_ARE}
+    if settings["true"] is None:
+        if usual_truth is None:
+            raise InputError(
+                "name the true class with --true. Without labels, give --estimate and --reference"
+            )
+        settings["true"] = usual_truth
     columns = given.pop("probabilities")
     settings["probabilities"] = columns and [name.strip() for name in next(csv.reader([columns]))]
     if [settings[name] for name in ("pred", "score", "probabilities")].count(None) != 2:

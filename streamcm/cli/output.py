@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 import pyarrow as pa
 
 from streamcm.accumulators.monitor import Monitor
 from streamcm.cli import checks
-from streamcm.cli.options import flags, labels_of, option, switch
-from streamcm.cli.states import single_state_results
+from streamcm.cli.options import estimate_flags, flags, labels_of, option, switch
+from streamcm.cli.states import Estimating, single_state_results
 from streamcm.counting.holder import Holder, table_in
 from streamcm.display import tables
 from streamcm.display.alerts import alert_records, alerts_text
@@ -37,6 +38,7 @@ output_flags = flags(
     option("--metric", "metrics", metavar="NAME", multiple=True, help="Such as macro_f1."),
     option("--interval", metavar="LEVEL", type=float, help="Add intervals, such as at 0.95."),
     option("--average-over", metavar="A,B,...", help="The classes of micro_f1 and the like."),
+    estimate_flags,
     switch("--per-class", help="A row for each class."),
     switch("--cumulative", help="Running totals, up to each window's end."),
     click.option("--format", type=click.Choice(FORMATS, case_sensitive=False), help="Of results."),
@@ -51,6 +53,7 @@ output_flags = flags(
 
 @dataclass
 class Output:
+    estimating: Estimating
     metrics: tuple[str, ...]
     interval: float | None
     average_over: str | None
@@ -74,6 +77,7 @@ class Output:
             raise InputError("Parquet is not for a terminal: give --output FILE")
         check_folder(self.output)
         check_folder(self.html)
+        check_not_an_input(self.estimating.files, self.output, self.html)
         if self.html:
             import_extra("plotly", "html")
         for picture in filter(None, (self.plot, self.heatmap)):
@@ -85,7 +89,8 @@ class Output:
     @property
     def needs_no_curves(self) -> bool:
         asked = {*self.metrics, *(limit.metric for limit in self.limits)}
-        return bool(self.metrics) and not (asked & SCORE_METRICS.keys() or self.html or self.rules)
+        may_use_scores = self.html or self.rules or self.estimating.is_asked
+        return bool(self.metrics) and not (asked & SCORE_METRICS.keys() or may_use_scores)
 
     def check(self, empty: Monitor) -> None:
         """Ask an empty monitor everything, so that a mistyped name does not cost a whole run."""
@@ -94,6 +99,8 @@ class Output:
         self._incidents(empty, {})
 
     def results(self, state: Holder, **query: Any) -> pa.Table:
+        self.estimating.check_suits(state)
+        query |= self.estimating.keywords
         return self._table(state, self.metrics or None, self.interval, query, self.chosen)
 
     def show(self, state: Holder, table: pa.Table, **query: Any) -> None:
@@ -134,7 +141,8 @@ class Output:
         chosen = self.chosen if self.per_class or any(map(is_average, names)) else None
         table = self._table(complete_part(state)[0], names, None, query, chosen)
         if "unlabelled" in table.column_names:  # a row that has no label yet cannot fail
-            table = table.filter(to_arrow(table["n"].to_numpy() > 0))
+            judged = table.select([n for n in ("n", "unobserved") if n in table.column_names])
+            table = table.filter(to_arrow(np.any([events.to_numpy() for events in judged], axis=0)))
         return list(checks.breaches(table, self.limits))
 
     def _incidents(self, state: Any, query: dict[str, Any]) -> pa.Table | None:
@@ -145,10 +153,15 @@ class Output:
         for name in query.keys() & {"start", "end"}:
             micros = boundary(table_in(state), query[name], name, window) or 0
             asked[name] = datetime.fromtimestamp(micros / 1e6, UTC)
-        return state.alerts(self.rules, false_alarm_every=self.false_alarm_every, **asked)
+        return state.alerts(
+            self.rules,
+            false_alarm_every=self.false_alarm_every,
+            reference=self.estimating.reference,
+            **asked,
+        )
 
     def _draw(self, state: Holder, table: pa.Table, query: dict[str, Any]) -> None:
-        if self.plot and not _is_one_row(table):
+        if self.plot and (self.estimating.is_asked or not _is_one_row(table)):
             from streamcm.display.timeline import results_timeline
 
             save_figure(lambda figure: results_timeline(table, figure=figure), self.plot)
@@ -171,7 +184,8 @@ class Output:
         if self.format == "csv":
             return tables.as_csv(table)
         if self.format == "table":
-            if not _is_one_row(table) or self.metrics or self.interval or self.chosen:
+            asks_more = self.metrics or self.interval or self.chosen or self.estimating.is_asked
+            if asks_more or not _is_one_row(table):
                 return tables.as_text(table)
             return str(_snapshot(state, query).report())
         more: dict[str, Any] = {}

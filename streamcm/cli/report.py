@@ -17,7 +17,7 @@ from streamcm.cli.options import (
     window_flags,
 )
 from streamcm.cli.output import Output, check_not_an_input, output_flags
-from streamcm.cli.states import load_with_positive
+from streamcm.cli.states import Estimating, load_with_positive
 
 
 @click.command("report")
@@ -37,7 +37,8 @@ def command(state: str, **given: Any) -> None:
     loaded = load_with_positive(state, given.pop("positive"))
     own = loaded.settings.window
     query = _take_query(given, own.tz if own else "UTC")
-    output = Output(**given)
+    estimating = Estimating.taken_from(given)
+    output = Output(estimating, **given)
     check_not_an_input((state,), output.output)
     output.show(loaded, output.results(loaded, **query), **query)
 

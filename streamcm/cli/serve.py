@@ -22,8 +22,8 @@ from streamcm.cli.live import (
     serving,
     stop_on_signals,
 )
-from streamcm.cli.options import label_of, option, positive_flag
-from streamcm.cli.states import load_with_positive
+from streamcm.cli.options import estimate_flags, label_of, option, positive_flag
+from streamcm.cli.states import Estimating, load_with_positive
 from streamcm.counting.holder import Holder
 from streamcm.errors import InputError
 from streamcm.integrations.server import DEFAULT_ADDRESS, Cached
@@ -35,7 +35,8 @@ from streamcm.storage.sql.locations import is_store
 @option(
     "--listen", metavar="HOST:PORT", default=DEFAULT_ADDRESS, help=f"{DEFAULT_ADDRESS} by default."
 )
-@option("--metric", "metrics", metavar="NAME", multiple=True, help="For the page. Repeatable.")
+@option("--metric", "metrics", metavar="NAME", multiple=True, help="For the page and estimates.")
+@estimate_flags
 @positive_flag
 @series_flag
 @checks.budget_flag
@@ -47,11 +48,12 @@ def command(
     positive: str | None,
     max_series: int,
     false_alarm_every: float,
+    **given: Any,
 ) -> None:
     """Serve a saved state or a store: a report at /, with /metrics and /health."""
     from streamcm.integrations.prometheus import Collector
 
-    rules = checks.configured_rules()
+    rules, estimating = checks.configured_rules(), Estimating.taken_from(given)
     with ExitStack() as stack:
         source: Any
         if is_live := is_store(state):
@@ -67,12 +69,23 @@ def command(
             if not rules:
                 return Verdict(None, {})
             complete = False if is_live else None
-            return judged(_windowed(read()), rules, false_alarm_every, complete=complete)
+            return judged(
+                _windowed(read()),
+                rules,
+                false_alarm_every,
+                complete=complete,
+                reference=estimating.reference,
+            )
 
-        _check_names(source if is_live else read(), metrics, rules, false_alarm_every)
+        _check_names(source if is_live else read(), metrics, rules, false_alarm_every, estimating)
         views = Views(read, probe, metrics, Cached(judge, 1.0))
         warnings = views.health()
-        collector = Collector(source, incidents=views.incidents, max_series=max_series)
+        collector = Collector(
+            source,
+            incidents=views.incidents,
+            max_series=max_series,
+            **estimating.for_collector(metrics),
+        )
         stop = stack.enter_context(stop_on_signals())
         stack.enter_context(serving(listen, views, lambda: views.families(collector), views.health))
         for warning in warnings:
@@ -81,12 +94,17 @@ def command(
             pass
 
 
-def _check_names(state: Any, metrics: Sequence[str], rules: list[Any], budget: float) -> None:
+def _check_names(
+    state: Any, metrics: Sequence[str], rules: list[Any], budget: float, estimating: Estimating
+) -> None:
     """What fails with no events at all is a mistake, to tell now and not to the first viewer."""
     if not state.settings.is_alone:
         state = Monitor(**state.settings.as_keywords())
+    estimating.check_suits(state)
+    if estimating.is_asked:
+        state.results(metrics or None, **estimating.keywords)
     if rules:
-        _windowed(state).alerts(rules, false_alarm_every=budget)
+        _windowed(state).alerts(rules, false_alarm_every=budget, reference=estimating.reference)
     if causes := answerable(state, metrics)[1]:
         raise InputError(causes[0])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,43 @@ from streamcm.query.results import named_table
 from streamcm.query.view import reading_of
 from streamcm.query.whole import Whole
 from streamcm.storage.states import load
+
+
+@dataclass(frozen=True)
+class Estimating:
+    """What `--estimate` and `--reference` ask for. The reference is read once."""
+
+    is_asked: bool
+    reference: Holder | None
+    files: tuple[str, ...]  # that no output may overwrite
+
+    @staticmethod
+    def taken_from(given: dict[str, Any]) -> Estimating:
+        estimate, path = given.pop("estimate"), given.pop("reference")
+        if path is None:
+            return Estimating(estimate, None, ())
+        if not estimate:
+            raise InputError("--reference calibrates estimates, so it needs --estimate")
+        return Estimating(estimate, load(path), (path,))
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {"estimate": True, "reference": self.reference} if self.is_asked else {}
+
+    @property
+    def truth(self) -> str | None:
+        """The reference's column of labels. Input may lack it, as its name is no typing slip."""
+        return None if self.reference is None else self.reference.settings.true
+
+    def for_collector(self, metrics: Sequence[str]) -> dict[str, Any]:
+        return {"estimate": self.is_asked and (metrics or True), "reference": self.reference}
+
+    def check_suits(self, state: Holder) -> None:
+        if self.is_asked and not isinstance(state, Monitor):
+            raise InputError(
+                f"this is a {type(state).__name__}, which keeps no unlabelled predictions to "
+                "estimate from. Count them with streamcm evaluate, or a Monitor"
+            )
 
 
 def load_with_positive(path: str, positive: str | None) -> Any:

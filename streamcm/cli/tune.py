@@ -32,6 +32,7 @@ from streamcm.errors import InputError, shown
 from streamcm.inputs.spellings import Named
 from streamcm.metrics.catalog import SCORE_METRICS
 from streamcm.metrics.intervals import normal_quantile
+from streamcm.query.whole import Whole
 from streamcm.sources.evaluate import evaluate
 from streamcm.storage.states import load
 
@@ -43,6 +44,7 @@ _LIMIT = "NAME=VALUE"
 @click.argument("files", nargs=-1)
 @file_flags
 @option("--score", metavar="COL", help="The score of the positive class.")
+@option("--unobserved", metavar="COL", help="True where no label can ever come.")
 @option("--metric", metavar="NAME", help="What to make best. F1 by default.")
 @option("--cost", metavar=COST, multiple=True, help="Make the cost least instead. Repeatable.")
 @option("--at-least", metavar=_LIMIT, multiple=True, help="Such as recall=0.9. Repeatable.")
@@ -70,6 +72,7 @@ def command(files: tuple[str, ...], metric: str | None, plot: str | None, **give
         raise InputError(
             "this state has no scores to tune: count with --score, without --no-curves"
         )
+    Whole.of(scores).check_known("roc_auc", "a threshold")
     if math.isnan(scores.roc_auc()):
         raise InputError(f"tuning needs events of both classes. {tally_line(state.tally)}")
     costs = {_among(scores.labels, cell): cost for cell, cost in spelled_costs.items()}
@@ -86,7 +89,8 @@ def command(files: tuple[str, ...], metric: str | None, plot: str | None, **give
         table = table.append_column(name, of_scores[name])
     if of_scores["sparse"][0].as_py():
         table = table.drop_columns("sparse").append_column("sparse", of_scores["sparse"])
-    found = {"threshold": threshold, "flagged": matrix.tp() + matrix.fp()}
+    flagged = sum(matrix[label, matrix.positive] for label in matrix.labels)
+    found = {"threshold": threshold, "flagged": flagged}
     if costs:
         found["cost"] = matrix.cost(costs)
 
@@ -109,7 +113,9 @@ def _state(files: tuple[str, ...], given: dict[str, Any]) -> Any:
         return load(files[0])
     if given["score"] is None:
         raise InputError("name the column of scores with --score")
-    monitor = evaluate(files or "-", score=given["score"], **settings)
+    monitor = evaluate(
+        files or "-", score=given["score"], unobserved=given["unobserved"], **settings
+    )
     check_positive_occurs(monitor)
     return monitor
 

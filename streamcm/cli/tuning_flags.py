@@ -32,6 +32,7 @@ level_flag = option("--interval", metavar="LEVEL", type=float, default=0.95, hel
 
 _OF_FILES = (
     *("pred", "score", "threshold", "scale", "weight", "positive", "labels", "ignore"),
+    "unobserved",
     *("unanswered", "skip_bad_rows", "input_format", "encoding", "multiline", "row_names"),
 )
 

@@ -12,6 +12,7 @@ from streamcm.arrays import Array
 from streamcm.counting.cells import check_room
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
 from streamcm.counting.kind import Coded
+from streamcm.counting.marks import MARKS
 from streamcm.inputs.arrow import nulls_of, numbers_of, to_arrow, values_to_arrow
 from streamcm.inputs.labels import Spelling, as_label
 from streamcm.inputs.numbers import HEAVIEST
@@ -103,9 +104,8 @@ class Columns:
         check_room(int(counts.sum(dtype=np.float64)))
         require((WEIGHT in self) == (SQUARED_WEIGHT in self), "a weight column is absent")
         require(not len(counts) or all(name in self for name in other_sums), "a sum is absent")
-        sums = {
-            n: self.read(n, np.float64) for n in (WEIGHT, SQUARED_WEIGHT, *other_sums) if n in self
-        }
+        names = WEIGHT, SQUARED_WEIGHT, *MARKS, *other_sums
+        sums = {name: self.read(name, np.float64) for name in names if name in self}
         for name, values in sums.items():
             most = _MOST_AN_EVENT**2 if name == SQUARED_WEIGHT else _MOST_AN_EVENT
             is_valid = (values >= 0) & (values <= most * counts)

@@ -49,7 +49,9 @@ def pack(contents: Contents) -> bytes:
 def unpack(data: bytes) -> Contents:
     """The messages go on from the name of the file."""
     if not data.startswith(_MAGIC) and not (data and _MAGIC.startswith(data)):
-        raise InputError("is not a saved streamcm state" if data else "is empty")
+        raise InputError(
+            "is not a saved streamcm state, as evaluate --save writes" if data else "is empty"
+        )
     try:
         reader = pa.ipc.open_file(data)
         metadata = reader.schema.metadata or {}

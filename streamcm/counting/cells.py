@@ -5,7 +5,7 @@ What an axis means (a true class, a time pane, a slice, a score bin) is the call
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -184,6 +184,11 @@ class FrozenCells:
         keys, counts, sums = self._content
         kept = {name: sums[name] for name in sums if name in (WEIGHT, SQUARED_WEIGHT, *names)}
         return FrozenCells(Keyed(keys, counts, kept), self._bits)
+
+    def with_more(self, sums: Mapping[str, Array]) -> FrozenCells:
+        """With further sums, one for each of `entries`."""
+        keys, counts, own = self._content
+        return FrozenCells(Keyed(keys, counts, {**own, **sums}), self._bits)
 
     def only(self, firsts: Array) -> FrozenCells:
         """The cells at these ascending codes of the first axis, without touching the rest."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamcm.arrays import Array
 from streamcm.counting.codes.vocabulary import MISSING, UNDECLARED, Vocabulary
-from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.entries import Entries
 from streamcm.counting.rows import Rows, ValueColumn
 from streamcm.counting.settings import Settings
 
@@ -45,6 +45,7 @@ class Kind(ABC):
     width = 0  # the numbers of one event, which `cells_of` turns into cells and sums
     plain_scores = 1.0, 0.0  # those from the first to the second need no check
     sum_names: tuple[str, ...] = ()  # that cells have besides weights
+    blanks = 0  # events seen with neither a truth nor an answer
     missing_hints = ("the value is missing; missing='skip' leaves such events out",) * 2
 
     def __init__(self, settings: Settings) -> None:
@@ -67,7 +68,7 @@ class Kind(ABC):
 
     def cells_of(self, rows: Rows) -> Iterator[Entries]:
         """In parts of bounded size. Under a window, event by event, as for `Event`."""
-        yield Entries(rows.codes, rows.repeats, weight_sums(rows.weights))
+        yield Entries(rows.codes, rows.repeats, rows.sums())
 
     def counts_events(self, rows: Array) -> Array | None:
         """Marks the cells in these rows that count each event once; None if all do."""
@@ -78,15 +79,14 @@ class Kind(ABC):
         return cells if marks is None else cells[marks]
 
     def keep_unanswered(self, codes: Array) -> None:
-        """Give a column to each event without a usable prediction that has or awaits a truth."""
+        """Give a column to each event without a usable prediction, even if it has no truth yet."""
         if self.settings.unanswered == "skip":
             return
         rows, columns = codes[-2:]
         is_miss = ((columns == MISSING) | (columns == UNDECLARED)) & (rows >= 0)
-        if not self.settings.is_joined:
-            is_miss &= rows != self.no_truth()
         if is_miss.any():
             columns[is_miss] = self.no_answer()
+            self.blanks += int(np.count_nonzero(rows[is_miss] == self.no_truth()))
 
     def one_cell(self, row: int, column: int, numbers: Sequence[float] = ()) -> Event:
         """The same for one event."""
@@ -139,3 +139,8 @@ class Kind(ABC):
             used = [truths[row] for row in np.flatnonzero(np.bincount(cells.codes[-2])).tolist()]
             if None in used or {*used} & {*self.settings.rules.ignore}:
                 raise ValueError("a true class is null or ignored")
+
+
+def predicted_in(column: Any) -> Any:
+    """The class that a column of predicted classes stands for, with a confidence or without."""
+    return column[0] if isinstance(column, tuple) else column

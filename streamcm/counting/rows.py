@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from streamcm.arrays import Array
 from streamcm.counting.codes.encoder import Encoder
 from streamcm.counting.codes.vocabulary import IGNORED, MISSING, UNDECLARED, Vocabulary
+from streamcm.counting.entries import weight_sums
 from streamcm.errors import InputError, RowError
 from streamcm.inputs.columns import Column
 from streamcm.inputs.labels import spelled_if_text
@@ -50,6 +52,7 @@ class Rows:
     repeats: Array | None = None  # if a row stands for several events
     numbers: Array
     sets: SetCells | None = None
+    marks: Mapping[str, Array] = MappingProxyType({})
 
     def __init__(
         self, columns: Mapping[str, Column], size: int, untyped: Collection[str], skip_bad: bool
@@ -66,6 +69,11 @@ class Rows:
             raise RowError(cause(row), row, place)
         self._bad.append(bad)
         self.all_count = False
+
+    def sums(self, part: Array | slice = slice(None)) -> dict[str, Array]:
+        """The weights and marks of these rows, as the sums of their cells."""
+        marks = {name: values[part] for name, values in self.marks.items()}
+        return marks | weight_sums(None if self.weights is None else self.weights[part])
 
     def counted(self) -> Array:
         """Marks the rows that count. Call `left_out` first."""
@@ -101,7 +109,7 @@ class ValueColumn:
         read: Callable[[Any], Any],
         code: Callable[[Any], int],
         skip_bad: bool,
-        check: Callable[[Any], None] | None = None,
+        check: Callable[[Any], object] | None = None,
         code_integers: Callable[[list[int]], Sequence[int] | None] | None = None,
     ) -> None:
         def resolve(read: Callable[[Any], Any], value: object) -> int:

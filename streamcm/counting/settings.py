@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 MAX_SLICES = 50_000
 # These say how strict one run is, not what its counts mean, so they need not match in a merge.
-_PER_RUN = ("max_slices", "bad_rows")
+PER_RUN = ("max_slices", "bad_rows")
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,15 @@ class Settings:
     pred: str | None = None
     score: str | None = None
     probabilities: str | tuple[str, ...] | None = None
+    confidence: str | None = None
     threshold: float | None = None
     scale: str = "probability"
     curves: bool = True
     multilabel: bool | str = False
     indicators: bool | None = None
     weight: str | None = None
+    sampling_weight: str | None = None
+    unobserved: str | None = None
     time: str | None = None
     window: Window | None = None
     by: tuple[str, ...] = ()
@@ -49,7 +52,6 @@ class Settings:
     is_alone: bool = False
     retention: Last | Decay | None = None
     thresholds: tuple[float, ...] = ()
-    is_joined: bool = field(default=False, compare=False)  # so a truth may come after its event
     # Saved by 0.1.0, which had no `unanswered` to choose, and whose stores kept text as it came.
     is_inherited: bool = field(default=False, compare=False)
 
@@ -60,12 +62,15 @@ class Settings:
         pred: str | None = None,
         score: str | None = None,
         probabilities: str | Iterable[str] | None = None,
+        confidence: str | None = None,
         threshold: float | None = None,
         scale: str = "probability",
         curves: bool = True,
         multilabel: bool | str = False,
         indicators: bool | None = None,
         weight: str | None = None,
+        sampling_weight: str | None = None,
+        unobserved: str | None = None,
         time: str | None = None,
         window: Window | str | None = None,
         by: str | Iterable[str] | None = None,
@@ -84,8 +89,18 @@ class Settings:
         window = as_window(window)
         slices = column_names(by, "by")
         column_names([true], "true")
-        for role, name in {"pred": pred, "score": score, "weight": weight, "time": time}.items():
+        for_estimates = {
+            "confidence": confidence,
+            "sampling_weight": sampling_weight,
+            "unobserved": unobserved,
+        }
+        roles = {"pred": pred, "score": score, "weight": weight, "time": time} | for_estimates
+        for role, name in roles.items():
             column_names([] if name is None else [name], role)
+            if multilabel and name is not None and role in for_estimates:
+                raise InputError(f"{role}= needs one class an event, not sets of labels")
+        if confidence is not None and pred is None:
+            raise InputError("confidence= is the model's confidence in its pred=, so give that too")
         if [pred, score, probabilities].count(None) != 2:
             raise InputError(
                 "name the predictions with pred=, or their scores with score= or "
@@ -122,12 +137,15 @@ class Settings:
             pred=pred,
             score=score,
             probabilities=probabilities,
+            confidence=confidence,
             threshold=None if score is None else _threshold(threshold, scale),
             scale=scale,
             curves=bool(curves),
             multilabel=multilabel,
             indicators=indicators,
             weight=weight,
+            sampling_weight=sampling_weight,
+            unobserved=unobserved,
             time=time,
             window=window,
             by=slices,
@@ -161,7 +179,7 @@ class Settings:
 
     def changed(self, **keywords: Any) -> Settings:
         checked = self.checked(**self.as_keywords() | keywords)
-        return replace(checked, is_joined=self.is_joined, is_inherited=self.is_inherited)
+        return replace(checked, is_inherited=self.is_inherited)
 
     def with_positive(self, positive: Any) -> Settings:
         """No count of predicted classes depends on which is positive, so a reader may choose."""
@@ -202,7 +220,7 @@ class Settings:
             others = {"window": self.retention, **bins, "threshold": self.threshold}
             return self.rules.as_settings() | others
         keywords = self.as_keywords()
-        for name in _PER_RUN:
+        for name in PER_RUN:
             del keywords[name]
         keywords["input_tz"] = self.time_reader.zone
         return {name: comparable(value) for name, value in keywords.items()}
@@ -216,14 +234,24 @@ class Settings:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """Every column that is read."""
+        return tuple(dict.fromkeys(self.uses))
+
+    @property
+    def uses(self) -> list[str]:
+        """The column of each role, so that one with two roles comes twice."""
         time = self.time if self.window else None
-        names = self.true, *self.predictions, self.weight, time, *self.by
-        return tuple(dict.fromkeys(name for name in names if name is not None))
+        names = self.true, *self.predictions, self.confidence, self.weight, time, *self.by
+        return [name for name in names if name is not None] + self.marks
+
+    @property
+    def marks(self) -> list[str]:
+        return [name for name in (self.unobserved, self.sampling_weight) if name is not None]
 
     @property
     def number_columns(self) -> list[str]:
         each = self.probabilities if isinstance(self.probabilities, tuple) else ()
-        return [name for name in (self.score, *each, self.weight) if name is not None]
+        names = self.score, *each, self.confidence, self.weight, self.sampling_weight
+        return [name for name in names if name is not None]
 
     @property
     def list_columns(self) -> list[str]:

@@ -23,6 +23,7 @@ from streamcm.counting.codes.vocabulary import MISSING
 from streamcm.counting.entries import Entries
 from streamcm.counting.kind import Kind
 from streamcm.counting.live.log import BITS, MASK, Log
+from streamcm.counting.marks import SAMPLING_WEIGHT, marks_of
 from streamcm.counting.retention.ledgers import DecayLedger, Kept, LastLedger, Ledger
 from streamcm.counting.retention.windows import Decay, Last
 from streamcm.counting.rows import (
@@ -139,6 +140,7 @@ class Table:
             if (bad := bad_weights(weights)) is not None:
                 rows.refuse(bad, place_of(name), lambda r: causes.get(r) or bad_weight(weights[r]))
             rows.weights = weights if bad is None else np.where(bad, 0.0, weights)
+        rows.marks = marks_of(rows, self.settings)
         left_out = rows.left_out()
         if self.settings.is_alone and (missing := sum(left_out.pop(r, 0) for r in _MISSING)):
             if self.settings.rules.missing == "raise":
@@ -214,6 +216,8 @@ class Table:
         np.bitwise_and(keys, MASK, out=rows.codes[COLUMN], casting="unsafe")
         if log.is_weighted or self.settings.weight is not None:
             rows.weights = viewed(log.weights)[first : log.used]
+        if self.settings.sampling_weight is not None:
+            rows.marks = {SAMPLING_WEIGHT: np.ones(len(keys))}
         if log.width:
             rows.numbers = viewed(log.numbers).reshape(-1, log.width)[first : log.used]
         return rows
@@ -409,8 +413,12 @@ class Table:
     def absorb(self, other: Export) -> None:
         settings = self.settings.merged(other.settings, self.left_out, other.left_out)
         check_room(self.events + other.events)
+        is_unmarked = _has_unmarked_defaults(self) or _has_unmarked_defaults(other)
         self._take(other)
         self.settings = self.kind.settings = settings
+        if is_unmarked and self.label_status and not settings.is_inherited:
+            # Readers then show no count of defaults, which would be too low.
+            self.label_status = replace(self.label_status, default=None)
 
     def _take(self, other: Export) -> None:
         with self.growing():
@@ -497,6 +505,14 @@ class Table:
 
 _BAD = -(2**63)  # neither a time nor a weight
 _NO_CELLS = Cells(1, 1, 1, 1).frozen()
+
+
+def _has_unmarked_defaults(counts: Table | Export) -> bool:
+    """As 0.1.0 counted them."""
+    status = counts.label_status
+    if status is None or not status.predictions.get("defaulted"):
+        return False
+    return counts.settings.is_inherited or status.default is None
 
 
 def _as_weight(value: object) -> float:

@@ -33,13 +33,20 @@ def alerts_text(incidents: pa.Table) -> str:
 
 def unjudged_text(incidents: pa.Table) -> str | None:
     """A rule that has had no window to judge is silent, which must not pass for good news."""
-    titles = json.loads((incidents.schema.metadata or {}).get(b"unjudged", "[]"))
-    if not titles:
-        return None
-    return visible(
-        f"Nothing has fired for {', '.join(map(repr, titles))}, as no window has been judged yet: "
-        "a window must be over, have its labels and come after the baseline."
-    )
+    metadata, causes = incidents.schema.metadata or {}, unestimated(incidents)
+    sentences = [f"{cause}." for cause in causes.values()]
+    if titles := [t for t in json.loads(metadata.get(b"unjudged", "[]")) if t not in causes]:
+        sentences.append(
+            f"Nothing has fired for {', '.join(map(repr, titles))}, as no window has been judged "
+            "yet: a window must be over and come after the baseline, and most rules need labels."
+        )
+    return visible(" ".join(sentences)) or None
+
+
+def unestimated(incidents: pa.Table) -> dict[str, str]:
+    """By a rule's title, why it has no estimate to judge the latest window by."""
+    causes = json.loads((incidents.schema.metadata or {}).get(b"unestimated", "{}"))
+    return {title: f"{title!r} cannot judge {cause}" for title, cause in causes.items()}
 
 
 def alert_records(incidents: pa.Table) -> list[dict[str, Any]]:

@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from streamcm.counting.axes.panes import TIMELESS
 from streamcm.counting.codes.vocabulary import MISSING
 from streamcm.counting.holder import Holder, held, table_in
+from streamcm.counting.marks import UNOBSERVED
 from streamcm.display.text import counted, label_text, tally_line
 from streamcm.inputs.labels import Spelling, likeness, listed
 from streamcm.inputs.spellings import Named, resolved_slices
+from streamcm.inputs.times.windows import iso
 from streamcm.kinds.scores import ScoreReading
 from streamcm.metrics.score_formulas import hidden_order
 from streamcm.query.completeness import incomplete_text
+from streamcm.query.grouped import Query
 from streamcm.query.view import View, reading_of
 from streamcm.query.whole import Whole
 
@@ -124,7 +128,38 @@ def cautions(state: Holder) -> list[str]:
     found += filter(
         None, [incomplete_text(view.starts[view.incomplete_panes], view.settings.window)]
     )
-    return _misses(view.unanswered(), view.settings.score is not None) + found
+    return (
+        _misses(view.unanswered(), view.settings.score is not None) + found + _unseen(state, view)
+    )
+
+
+def _unseen(state: Any, view: View) -> list[str]:
+    notes, unknowns = [], view.unknowns
+    if events := (unknowns or view.settings.is_alone) and state.tally.get(UNOBSERVED):
+        notes.append(
+            f"The outcomes of {counted(events, 'event')} are unobserved, so metrics that depend "
+            "on them are undefined."
+        )
+    if unknowns.never_labelled:
+        notes.append(
+            f"Predictions of {listed(unknowns.never_labelled)} have only ever had the default "
+            "label, so metrics that depend on them are undefined. If such events are blocked, "
+            "mark them with unobserved= (--unobserved)."
+        )
+    elif unknowns.counts_defaults:
+        grouped, starts = Query().of(state), list[int]()
+        for windows, _, cells in grouped.labelled(in_order=False, sums=()):
+            groups = grouped.view.unknowns.only_defaults(cells)
+            starts += grouped.plan.starts[windows[groups]].tolist()
+        if starts:
+            window, first = view.settings.window, min(set(starts) - {TIMELESS}, default=None)
+            when = f", first in the window of {iso(first, window.tz)}" if window and first else ""
+            notes.append(
+                f"A flagged class has only default labels{when} (see only_defaults). Either its "
+                "precision collapsed, or its events were blocked and need unobserved= "
+                "(--unobserved). Those rows have no interval."
+            )
+    return notes
 
 
 def _misses(events: int, are_scores: bool) -> list[str]:

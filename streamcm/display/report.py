@@ -193,15 +193,17 @@ def _grid(frozen: MatrixReads) -> str:
 
 
 def _classes(frozen: MatrixReads, digits: int) -> Listing:
-    matrix = Whole.of(frozen).matrix
-    labels, margins = matrix.labels, matrix.margins_of()
+    whole = Whole.of(frozen)
+    labels, margins = whole.matrix.labels, whole.matrix.margins_of()
     title, places = "Each class", list(range(len(labels)))
     if len(labels) > _MOST_LISTED:
         place_of = dict(zip(labels, places, strict=True))
         places = [place_of[worst.label] for worst in frozen.worst_classes(_WORST)]
         title = f"The worst {len(places)} of {len(labels):,} classes, by f1"
     names = class_names([labels[place] for place in places], LONGEST_NAME)
-    values = [margins.each_class(ask(metric))[places].tolist() for metric in _CLASS_METRICS]
+    values = [
+        whole.unless_open(m, margins.each_class(ask(m)))[places].tolist() for m in _CLASS_METRICS
+    ]
     supports = (margins.tp + margins.fn)[places].tolist()
     rows = [
         [name, *(metric_text(value, digits) for value in own), amount_text(support)]
@@ -261,7 +263,9 @@ def _score_headline(scores: ScoreReads, frozen: ScoreReads) -> str:
 def _thresholds(frozen: ScoreReads, digits: int) -> str:
     declared = frozen.settings.thresholds[:_MOST_DECLARED]
     notes = dict.fromkeys([*_THRESHOLDS[frozen.scale], *declared], "")
-    if not math.isnan(best := frozen.best_threshold("f1")):
+    if not (
+        Whole.of(frozen).leaves_open("roc_auc") or math.isnan(best := frozen.best_threshold("f1"))
+    ):
         notes[best] = " (best f1)"
     rows = [["threshold", "flagged", *_AT_THRESHOLD]]
     for threshold in sorted(notes):

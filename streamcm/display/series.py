@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.arrays import Array, ratio
-from streamcm.display.tables import spelled
+from streamcm.display.tables import estimated_rows, spelled
+from streamcm.display.tables import numbers as numbers
 from streamcm.display.text import clipped, value_text
 from streamcm.errors import InputError
-from streamcm.inputs.arrow import as_one_array, nulls_of, numbers_of
 from streamcm.inputs.times.durations import DAY
 from streamcm.metrics.names import higher_is_better
 
@@ -22,13 +22,6 @@ _STRAY_SHARE, _LIFETIME = 0.05, 20 * 365 * DAY
 _PRIOR_EVENTS = 20
 
 
-def numbers(table: pa.Table, name: str) -> Array:
-    """A numeric column as floats, with NaN for null."""
-    array = as_one_array(table[name])
-    values, nulls = numbers_of(array).astype(float), nulls_of(array)
-    return values if nulls is None else np.where(nulls, np.nan, values)
-
-
 def slices_of(table: pa.Table, columns: Sequence[str]) -> tuple[list[str], Array]:
     """The name of each slice, and each row's place among them."""
     texts = [spelled(table[name], value_text) for name in columns]
@@ -36,6 +29,20 @@ def slices_of(table: pa.Table, columns: Sequence[str]) -> tuple[list[str], Array
     places: dict[tuple[str, ...], int] = {}
     codes = np.array([places.setdefault(key, len(places)) for key in keys], np.int64)
     return [", ".join(clipped(part, 28) for part in key) for key in places], codes
+
+
+def estimates(table: pa.Table, metric: str) -> Array:
+    """The estimates, their lows and their highs; NaN in the rows that lack no label."""
+    names = [f"{metric}_estimate{end}" for end in ("", "_low", "_high")]
+    if names[0] not in table.column_names:
+        return np.full((3, len(table)), np.nan)
+    return np.where(estimated_rows(table), [numbers(table, name) for name in names], np.nan)
+
+
+def best_known(table: pa.Table, metric: str) -> Array:
+    """For ranking rows: the estimate where there is one, and elsewhere the measured value."""
+    estimated = estimates(table, metric)[0]
+    return np.where(np.isnan(estimated), numbers(table, metric), estimated)
 
 
 def goodness(metric: str, values: Array) -> Array:

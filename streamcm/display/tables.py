@@ -9,15 +9,22 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
-from streamcm.display.text import UNDEFINED, aligned, clipped, metric_text, value_text
-from streamcm.inputs.arrow import as_one_array, nulls_of, numbers_of
+from streamcm.arrays import Array
+from streamcm.display.text import UNDEFINED, aligned, clipped, metric_text, value_text, visible
+from streamcm.inputs.arrow import as_one_array, nulls_of, numbers_of, values_to_arrow
 from streamcm.inputs.times.zones import iso_time
 
+ESTIMATE_ENDINGS = (
+    *("_estimate", "_estimate_low", "_estimate_high"),
+    *("_estimate_past_error", "_carried_past_error"),
+)
+_NOTHING = "-"
 _LONGEST_CELL = 200  # every other row is padded to the longest
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
@@ -27,6 +34,7 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^$')
 
 def as_text(table: pa.Table) -> str:
     """For a terminal. Metrics have four decimals; the other formats keep every digit."""
+    table, footnotes = _with_estimates_folded(table) if has_estimates(table) else (table, [])
     keys = key_count(table)
     columns = []
     for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
@@ -35,7 +43,43 @@ def as_text(table: pa.Table) -> str:
         else:
             cells = spelled(column, _key_text if place < keys else _measure_text)
         columns.append([_key_text(name), *cells])
-    return aligned(columns, names=keys)
+    return "\n".join([aligned(columns, names=keys), *([""] if footnotes else []), *footnotes])
+
+
+def _with_estimates_folded(table: pa.Table) -> tuple[pa.Table, list[str]]:
+    """One column for each estimate, and the lines that hold its track record and the notes."""
+    is_estimated, lines = estimated_rows(table), []
+    for metric in metric_columns(table):
+        names = [metric + ending for ending in ESTIMATE_ENDINGS]
+        value, low, high, *errors = (numbers(table, name) for name in names)
+        cells = list(map(_estimate_text, value, low, high, is_estimated))
+        if (is_defined := is_estimated & ~np.isnan(value)).any():
+            lines.append(_record_text(metric, errors, events_of(table) * is_defined))
+        place, heading = table.column_names.index(names[0]), f"{names[0]} [low, high]"
+        table = table.drop_columns(names).add_column(place, heading, values_to_arrow(cells))
+    notes = notes_by_row(table)
+    marks = {note: f"({n})" for n, note in enumerate(dict.fromkeys(chain(*notes)), 1)}
+    wide = {"estimate_note", "unlabelled_by_class"} & set(table.column_names)
+    table = table.drop_columns(list(wide))
+    if marks:
+        cells = ["".join(map(marks.__getitem__, own)) or _NOTHING for own in notes]
+        table = table.append_column("notes", values_to_arrow(cells))
+    return table, lines + [f"{mark} {visible(note)}" for note, mark in marks.items()]
+
+
+def _estimate_text(value: float, low: float, high: float, is_estimated: bool) -> str:
+    if not is_estimated:
+        return _NOTHING
+    bounds = "" if math.isnan(value) else f" [{metric_text(low)}, {metric_text(high)}]"
+    return metric_text(value) + bounds
+
+
+def _record_text(metric: str, errors: list[Array], weights: Array) -> str:
+    known = ~np.isnan(errors[0]) & (weights > 0)
+    if not known.any():
+        return f"Past error of {metric}: unknown, with too few labelled windows to test on."
+    own, carried = (metric_text(np.average(e[known], weights=weights[known])) for e in errors)
+    return f"Past error of {metric}: {own} for the estimate, {carried} for the last labelled value."
 
 
 def as_json(table: pa.Table, tally: Mapping[str, int], **more: object) -> str:
@@ -133,6 +177,47 @@ def key_count(table: pa.Table) -> int:
 
 def metric_columns(table: pa.Table) -> list[str]:
     """The columns that hold metrics, as opposed to keys, sizes, bounds and waiting labels."""
-    others = ("total_weight", "sparse", "unanswered", "unlabelled", "unlabelled_by_class", "final")
+    others: tuple[str, ...] = (
+        "total_weight",
+        "sparse",
+        "unanswered",
+        "unlabelled",
+        "unlabelled_by_class",
+        "final",
+    )
+    others += ("defaulted", "only_defaults", "unobserved")
     names = table.column_names[key_count(table) + 1 :]
+    of_estimates = {"estimate_note", *(name + end for name in names for end in ESTIMATE_ENDINGS)}
+    names = [name for name in names if name not in of_estimates]
     return [name for name in names if name not in others and not name.endswith(("_low", "_high"))]
+
+
+def numbers(table: pa.Table, name: str) -> Array:
+    """A numeric column as floats, with NaN for null."""
+    array = as_one_array(table[name])
+    values, nulls = numbers_of(array).astype(float), nulls_of(array)
+    return values if nulls is None else np.where(nulls, np.nan, values)
+
+
+def has_estimates(table: pa.Table) -> bool:
+    return "estimate_note" in table.column_names[key_count(table) :]
+
+
+def _without_labels(table: pa.Table) -> Array:
+    """How many events of each row its estimate stands in for."""
+    names = {"unlabelled", "unobserved"} & set(table.column_names[key_count(table) :])
+    return sum((numbers(table, n) for n in names if has_estimates(table)), np.zeros(len(table)))
+
+
+def events_of(table: pa.Table) -> Array:
+    """How many events each row speaks for."""
+    return np.asarray(numbers(table, "n") + _without_labels(table))
+
+
+def estimated_rows(table: pa.Table) -> Array:
+    """Those that lack labels. In the others, an estimate only repeats the measured value."""
+    return _without_labels(table) > 0
+
+
+def notes_by_row(table: pa.Table) -> list[list[str]]:
+    return [text.split("; ") if text else [] for text in table["estimate_note"].to_pylist()]

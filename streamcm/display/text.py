@@ -53,6 +53,8 @@ def amount_text(amount: float) -> str:
     """A count in full, or a weight, which never rounds to zero."""
     if isinstance(amount, int):
         return f"{amount:,}"
+    if math.isnan(amount):
+        return UNDEFINED
     return f"{amount:,.0f}" if 1000 <= amount < 1e15 else f"{amount:.4g}"
 
 

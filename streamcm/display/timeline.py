@@ -11,7 +11,13 @@ import pyarrow as pa
 from streamcm.arrays import Array
 from streamcm.display import series
 from streamcm.display.figures import LITERAL, plotting, sized_figure
-from streamcm.display.tables import key_count, metric_columns
+from streamcm.display.tables import (
+    events_of,
+    has_estimates,
+    key_count,
+    metric_columns,
+    notes_by_row,
+)
 from streamcm.display.text import amount_text, clipped, counted, metric_text, visible
 from streamcm.errors import InputError, shown
 from streamcm.inputs.arrow import as_one_array, nulls_of, numbers_of
@@ -25,7 +31,9 @@ if TYPE_CHECKING:
 # Colours that stay apart under colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#332288")
 _GREY = "#cccccc"
-_HIGHLIGHTED, _MOST_BARS = 5, 30
+_ESTIMATED: dict[str, Any] = {"linestyle": "--", "marker": "D", "markerfacecolor": "white"}
+_BAND_OPACITY = 0.2
+_HIGHLIGHTED, _MOST_BARS, _MOST_NOTES = 5, 30, 3
 _LONGEST_PATH = 2000  # rendering one long, jagged path takes far more time and memory
 
 
@@ -56,13 +64,21 @@ def timeline(
         panels = list(figure.subplots(len(metrics), sharex=True, squeeze=False).flat)
     elif not panels:
         height = 1.3 + 0.28 * min(len(table), _MOST_BARS)
-        figure = sized_figure(figure, 2 + 3.4 * len(metrics), height)
+        figure = sized_figure(
+            figure, (2 + 3.4 * len(metrics)) * (1.6 if has_estimates(table) else 1), height
+        )
         panels = list(figure.subplots(1, len(metrics), sharey=True, squeeze=False).flat)
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
         panel.set_axisbelow(True)
         panel.grid(axis="y" if timed else "x", alpha=0.25)
     notes = (_draw_lines if timed else _draw_bars)(panels, table, metrics, columns)
+    if has_estimates(table):
+        doubts = list(dict.fromkeys(note for row in reversed(notes_by_row(table)) for note in row))
+        notes += [f"In some results: {visible(note)}" for note in doubts[:_MOST_NOTES]]
+        notes += [f"and {counted(len(doubts) - _MOST_NOTES, 'more note')}"] * (
+            len(doubts) > _MOST_NOTES
+        )
     panels[0].set_title("\n".join(notes), loc="left", size=10, **LITERAL)
     return panels
 
@@ -79,7 +95,7 @@ def _draw_bars(panels: list[Axes], table: pa.Table, metrics: list[str], by: list
     if not len(table):
         return ["No events to plot"]
     names, slices = series.slices_of(table, by)
-    events, first = series.numbers(table, "n"), series.numbers(table, metrics[0])
+    events, first = series.numbers(table, "n"), series.best_known(table, metrics[0])
     rows = np.argsort(series.goodness(metrics[0], first), kind="stable")[:_MOST_BARS]
     ticks = [f"{names[slices[row]]}  (n = {events[row]:,.0f})" for row in rows]
     for panel, metric in zip(panels, metrics, strict=True):
@@ -87,10 +103,22 @@ def _draw_bars(panels: list[Axes], table: pa.Table, metrics: list[str], by: list
         bars = panel.barh(range(len(rows)), np.where(np.isfinite(values), values, 0), 0.7)
         whole = pa.types.is_integer(table[metric].type)
         texts = [amount_text(int(value)) if whole else metric_text(value, 3) for value in values]
-        panel.bar_label(bars, texts, padding=3, size=9)
+        estimate, low, high = series.estimates(table, metric)[:, rows]
+        if np.isfinite(estimate).any():
+            places = np.arange(len(rows))
+            panel.hlines(places, low, high, "black", linewidth=1)
+            marks = panel.plot(estimate, places, "kD", markerfacecolor="white")
+            # After the interval, which would otherwise run through the text.
+            for place, text, end in zip(places, texts, np.fmax(values, high), strict=True):
+                text += f", estimate {estimate[place]:.3f}" * bool(np.isfinite(estimate[place]))
+                at = float(np.nan_to_num(end, posinf=0)), place
+                panel.annotate(text, at, (6, 0), textcoords="offset points", size=9, va="center")
+            _legend(panels[-1], [bars, *marks], ["measured", "estimate and interval"], "")
+        else:
+            panel.bar_label(bars, texts, padding=3, size=9)
         panel.set_yticks(range(len(rows)), ticks, size=9, **LITERAL)
         panel.set_ylim(len(rows) - 0.4, -0.6)
-        panel.margins(x=0.22)
+        panel.margins(x=0.9 if np.isfinite(estimate).any() else 0.22)
         panel.set_xlabel(visible(metric), **LITERAL)
     panels[0].set_ylabel(_heading(by), **LITERAL)
     if len(rows) == len(table):
@@ -106,7 +134,7 @@ def _draw_lines(
     starts, ends = (
         numbers_of(as_one_array(table[name]), np.int64) for name in ("window_start", "window_end")
     )
-    events = series.numbers(table, "n")
+    events = events_of(table)
     rows, notes = _rows_on_axis(table, starts, ends, events)
     rows = rows[np.lexsort([starts[rows], slices[rows]])]
     starts, ends, events, slices = starts[rows], ends[rows], events[rows], slices[rows]
@@ -114,15 +142,21 @@ def _draw_lines(
     named = np.unique(slices)
     others = len(named) - _HIGHLIGHTED if len(named) > len(_COLOURS) else 0
     if others:
-        first = series.goodness(metrics[0], series.numbers(table, metrics[0])[rows])
+        first = series.goodness(metrics[0], series.best_known(table, metrics[0])[rows])
         named = series.worst_first(first, events, slices, starts)[:_HIGHLIGHTED]
         notes.insert(
             0, f"In colour: the {len(named)} slices with the worst stretch of {metrics[0]}"
         )
     lifts = series.breaks(starts, ends, slices)
     owners, days = np.insert(slices, lifts, slices[lifts]), np.insert(_days(starts), lifts, np.nan)
+    is_any_estimated = False
     for panel, metric in zip(panels, metrics, strict=True):
         values = np.insert(series.numbers(table, metric)[rows], lifts, np.nan)
+        estimates = np.insert(series.estimates(table, metric)[:, rows], lifts, np.nan, axis=1)
+        is_estimated = bool(np.isfinite(estimates[0]).any())
+        is_any_estimated |= is_estimated
+        for code, colour in zip(named, _COLOURS if is_estimated else (), strict=False):
+            _estimate(panel, days[owners == code], estimates[:, owners == code], colour)
         handles = [
             _line(panel, days[owners == code], values[owners == code], colour)
             for code, colour in zip(named, _COLOURS, strict=False)
@@ -132,17 +166,23 @@ def _draw_lines(
             for start in range(0, len(rest), _LONGEST_PATH):
                 part = rest[start : start + _LONGEST_PATH + 1]
                 grey = _line(panel, days[part], values[part], _GREY, faint=True)
+                if is_estimated:
+                    _line(panel, days[part], estimates[0, part], _GREY, faint=True).set(
+                        **_ESTIMATED
+                    )
             handles.append(grey)
-        if not np.isfinite(values).any():
+        if not (is_estimated or np.isfinite(values).any()):
             panel.text(
                 0.5, 0.5, "undefined in every window", ha="center", transform=panel.transAxes
             )
         panel.set_ylabel(visible(metric), **LITERAL)
         _time_axis(panel, starts, ends, zone)
     panels[-1].set_xlabel(f"Start of window ({zone})")
-    if by:
-        entries = [names[code] for code in named] + [f"{others:,} others"] * bool(others)
-        _legend(panels[0], handles, entries, _heading(by))
+    entries = [names[code] for code in named] + [f"{others:,} others"] * bool(others)
+    key = _key_to_estimates("#444444" if by else _COLOURS[0]) if is_any_estimated else {}
+    if by or key:
+        handles, entries = (handles, entries) if by else ([], [])
+        _legend(panels[0], [*handles, *key.values()], [*entries, *key], _heading(by))
     return notes
 
 
@@ -173,11 +213,32 @@ def _days(micros: Array) -> Array:
     return np.asarray(held / DAY + plotting("dates").date2num(EPOCH))
 
 
-def _line(panel: Axes, days: Array, values: Array, colour: str, *, faint: bool = False) -> Any:
+def _alone(values: Array) -> Array:
+    """The points with no neighbour, which a line or a band would not show."""
     drawn = np.pad(np.isfinite(values), 1)
-    alone = drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]  # a line would not show these
+    return np.asarray(drawn[1:-1] & ~drawn[:-2] & ~drawn[2:])
+
+
+def _estimate(panel: Axes, days: Array, estimates: Array, colour: str) -> None:
+    value, low, high = estimates
+    _line(panel, days, value, colour).set(**_ESTIMATED, markersize=4)
+    panel.fill_between(days, low, high, color=colour, alpha=_BAND_OPACITY, linewidth=0)
+    alone = _alone(value)
+    panel.vlines(days[alone], low[alone], high[alone], colour, alpha=_BAND_OPACITY, linewidth=8)
+
+
+def _key_to_estimates(colour: str) -> dict[str, Any]:
+    line = plotting("lines").Line2D
+    return {
+        "measured": line([], [], color=colour, marker="."),
+        "estimate": line([], [], color=colour, markersize=4, **_ESTIMATED),
+        "estimate's interval": plotting("patches").Patch(color=colour, alpha=_BAND_OPACITY),
+    }
+
+
+def _line(panel: Axes, days: Array, values: Array, colour: str, *, faint: bool = False) -> Any:
     style: dict[str, Any] = {"linewidth": 0.6, "markersize": 3, "zorder": 1} if faint else {}
-    markers = alone if faint or len(days) > 60 else None
+    markers = _alone(values) if faint or len(days) > 60 else None
     style = {"linewidth": 1.5 if len(days) < 300 else 0.9, "markersize": 5, **style}
     return panel.plot(days, values, color=colour, marker=".", markevery=markers, **style)[0]
 

@@ -31,6 +31,11 @@ def comparable(value: Any) -> Any:
     return value
 
 
+def meaning_of(value: Any) -> Any:
+    """The same for a value however it came, typed or spelled."""
+    return comparable(as_spelling(value))
+
+
 class Named:
     """Some classes from the settings, to be found among the data however either is spelled."""
 

@@ -22,6 +22,7 @@ _TICKS = (
 _FEWEST_TICKS = 50  # in one wait
 _WITNESSES = 3  # forgetting an id cannot be undone
 _MOST_SPANS = 500
+_FEWEST_BATCHES, _BATCH = 4, 5  # with fewer labels at a time, they are merely rare
 
 
 @dataclass
@@ -38,6 +39,20 @@ class Clock(stream_clock.Clock):
         tick = _tick_for(wait)
         starts, events = np.unique(times // tick * tick, return_counts=True)
         self.note(starts, events, tick, witnesses=_WITNESSES)
+
+    def follow_labels(self, times: Array, pane: int) -> None:
+        """Move by these labels, to the middle of the tick that they have reached."""
+        if len(times):
+            tick = max(pane // 8, 1)
+            middles, labels = np.unique(times // tick * tick + tick // 2, return_counts=True)
+            self.note(middles, labels, tick, expires=False)
+
+    def label_gap(self) -> int | None:
+        """The time between the batches in which labels come, or None if most came at once."""
+        times, labels = self.ticks.T
+        if len(times) < _FEWEST_BATCHES or 3 * labels.max() > labels.sum() + self.earlier:
+            return None
+        return int(np.median(np.diff(times))) if np.median(labels) >= _BATCH else 0
 
     def forget(self, times: Array, wait: int) -> None:
         """Record that the ids of predictions at these times are gone."""

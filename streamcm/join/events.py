@@ -9,9 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.arrays import Array
+from streamcm.counting.kind import predicted_in
+from streamcm.counting.marks import HOLDS_DEFAULT
 from streamcm.counting.table import Table
 from streamcm.inputs.arrow import to_arrow
 from streamcm.inputs.labels import Spelling
+from streamcm.join.records import number_fields
 from streamcm.join.rules import Events
 
 
@@ -33,7 +36,14 @@ def count_events(
     }
     coded[settings.true] = _Coded([*truths, None], events.truths)  # NO_TRUTH takes the last
     if settings.pred:
-        coded[settings.pred] = _Coded(predicted, records["code"])
+        coded[settings.pred] = _Coded(list(map(predicted_in, predicted)), records["code"])
+    numbers: dict[str, Any] = {n: records[field] for field, n in number_fields(settings).items()}
+    if settings.unobserved:
+        numbers[settings.unobserved] = records["unobserved"]
+    if settings.sampling_weight:
+        numbers[settings.sampling_weight] = events.sampling_weights
+    if events.holds_default.any() and not settings.is_inherited:  # whose earlier ones have no mark
+        numbers[HOLDS_DEFAULT] = events.holds_default
     # A column is typed or spelled as a whole, so rows go in groups that agree on which.
     groups = np.zeros(len(records), np.int64)
     for column in coded.values():
@@ -41,10 +51,7 @@ def count_events(
             groups = np.unique(2 * groups + column.is_spelled, return_inverse=True)[1]
     for group in range(int(groups.max()) + 1):
         rows = np.flatnonzero(groups == group)
-        columns: dict[str, Any] = {}
-        for field, name in {"score": settings.score, "weight": settings.weight}.items():
-            if name is not None:
-                columns[name] = records[field][rows]
+        columns = {name: values[rows] for name, values in numbers.items()}
         if settings.probabilities:
             chances, names = records["probabilities"][rows], settings.predictions
             columns |= dict(zip(names, chances.T if len(names) > 1 else [chances], strict=True))

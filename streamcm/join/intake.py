@@ -9,6 +9,8 @@ import numpy as np
 
 from streamcm.arrays import Array
 from streamcm.counting.codes.vocabulary import UNDECLARED, Vocabulary
+from streamcm.counting.kind import predicted_in
+from streamcm.counting.marks import UNOBSERVED, sampling_weights
 from streamcm.counting.rows import COLUMN, SLICE
 from streamcm.counting.table import Table
 from streamcm.errors import InputError, place_of
@@ -16,7 +18,7 @@ from streamcm.inputs.columns import Column, check_lengths
 from streamcm.inputs.numbers import as_numbers
 from streamcm.inputs.spellings import comparable
 from streamcm.join.ids import id_keys, without_decimals
-from streamcm.join.records import COPIES, LABEL, UNDATED, record_type
+from streamcm.join.records import COPIES, LABEL, UNDATED, number_fields, record_type
 from streamcm.join.screening import (
     Absent,
     absent_rows,
@@ -62,9 +64,9 @@ class Intake:
             absent |= dict.fromkeys(np.flatnonzero(no_time).tolist(), ("missing_time", time))
             bad = causes | bad
         rows = np.delete(np.arange(len(records)), list(bad | absent))
-        given = {name: columns[name] for name in settings.columns if name != settings.true}
-        given[settings.true] = np.broadcast_to(np.nan, len(records))
-        untyped = set(spelled_in_stores(settings, columns, untyped)) - {settings.true}
+        of_labels, empty = {settings.true, settings.sampling_weight}, np.full(len(records), np.nan)
+        given = {name: empty if name in of_labels else columns[name] for name in settings.columns}
+        untyped = {*spelled_in_stores(settings, columns, untyped)} - of_labels
         refused = add_good_rows(self._judge, _only(given, rows), untyped, explain_absent=False)
         bad |= {int(rows[row]): cause for row, cause in refused.items()}
         rows = np.delete(rows, list(refused))
@@ -85,6 +87,9 @@ class Intake:
         if join.truth_time:
             times, no_time, causes = self._times(columns[join.truth_time], join.truth_time)
             records["time"], bad = np.where(no_time, UNDATED, times), causes | bad
+        if weight := self._settings.sampling_weight:
+            records["weight"], causes = sampling_weights(columns[weight])
+            bad = _placed(causes, weight) | bad
         untyped = spelled_in_stores(self._settings, columns, untyped)
         values, places = distinct_labels(columns[name], name in untyped)
         for row in np.flatnonzero(places < 0).tolist():
@@ -95,7 +100,8 @@ class Intake:
         codes = np.full(len(values) + 1, -1, np.int32)
         truths, predicted = self._judge.kind.values()
         truths = [truth for truth in truths if not isinstance(truth, tuple)]  # which is no class
-        are_numbers = _are_numbers([*values, *truths, *(predicted if self._settings.pred else ())])
+        predicted = list(map(predicted_in, predicted if self._settings.pred else ()))
+        are_numbers = _are_numbers([*values, *truths, *predicted])
         lacking: dict[int, str] = {}
         # The commonest goes first, so that a stray does not decide between text and numbers.
         for place in np.argsort(-seen, kind="stable")[: np.count_nonzero(seen)].tolist():
@@ -127,9 +133,10 @@ class Intake:
         settings = self._settings
         counts, rows = encoded(settings, columns, untyped)
         self.left_out.update(rows.left_out())
-        for field, name in {"score": settings.score, "weight": settings.weight}.items():
-            if name is not None:
-                records[field] = as_numbers(columns[name], text=True)[0]
+        for field, name in number_fields(settings).items():
+            records[field] = as_numbers(columns[name], text=True)[0]
+        if settings.unobserved:
+            records["unobserved"] = rows.marks[UNOBSERVED]
         if settings.probabilities:
             records["probabilities"] = rows.numbers
         counted = rows.counted()

@@ -21,10 +21,13 @@ NO_TRUTH, _ABSENT = -1, -2
 
 
 class Events(NamedTuple):
-    """Predictions, with the code of each one's truth or NO_TRUTH."""
+    """Predictions, with the code of each one's truth or NO_TRUTH, and what came with that."""
 
     records: Array
     truths: Array
+    holds_default: Array
+    label_times: Array  # or UNDATED
+    sampling_weights: Array
 
 
 @dataclass
@@ -52,6 +55,7 @@ class Rules:
     same_slice: Array
     default: int = NO_TRUTH
     forgotten: Sequence[Sequence[int]] = ()
+    has_sampling_weights: bool = False
 
     def joined(self, known: Array, arrived: Array) -> Outcome:
         """`arrived` is in the order of its log, and `known` holds all records of its ids."""
@@ -89,7 +93,7 @@ class Rules:
         outcome = self._outcome(ids, before, after, ~gone, Counter())
         expired = int(np.count_nonzero(orphans & (records["state"] == LABEL)))
         outcome.labels.update(waiting=-expired, expired=expired)
-        unlabelled = int(np.count_nonzero(old & (after.truths == NO_TRUTH)))
+        unlabelled = int(np.count_nonzero(old & (after.events.truths == NO_TRUTH)))
         outcome.predictions.update(expired=int(old.sum()), expired_unlabelled=unlabelled)
         outcome.forgotten_times = records["time"][old]
         return outcome
@@ -137,10 +141,12 @@ class Rules:
         records, state = ids.records, ids.records["state"]
         predictions = present & ids.is_prediction
         labels, conflicts = present & (state == LABEL), present & (state == CONFLICT)
-        truth_of_id = np.full(ids.count, NO_TRUTH, np.int32)
-        truth_of_id[ids.number[labels]] = records["code"][labels]
-        truths = np.where(predictions, truth_of_id[ids.number], _ABSENT)
+        truths = np.where(predictions, ids.of_label("code", labels, NO_TRUTH), _ABSENT)
+        times = ids.of_label("time", labels & bool(self.join.truth_time), UNDATED)
+        weights = ids.of_label("weight", labels & self.has_sampling_weights, 1.0)
         unlabelled = predictions & ~ids.any(labels | conflicts)
+        if "unobserved" in (records.dtype.names or ()):
+            unlabelled &= records["unobserved"] == 0
         defaulted = unlabelled & (state == DEFAULTED)
         truths[defaulted] = self.default
         matched = labels & ids.any(predictions)
@@ -150,7 +156,8 @@ class Rules:
             duplicate=int((records[COPIES][labels] - 1).sum()),
             conflict=int(records[COPIES][conflicts].sum()),
         )
-        return _Standing(truths, unlabelled & (state == PREDICTION), int(defaulted.sum()), tally)
+        events = Events(records, truths, defaulted, times, weights)
+        return _Standing(events, unlabelled & (state == PREDICTION), tally)
 
     def _outcome(
         self, ids: _Ids, before: _Standing, after: _Standing, kept: Array, left_out: Counter[str]
@@ -163,16 +170,16 @@ class Rules:
             due[ids.is_prediction] = _kept_from(records)[ids.is_prediction] + join.horizon
         if join.default_after:
             due[after.is_waiting] = records["time"][after.is_waiting] + join.default_after
-        moved = before.truths != after.truths
+        moved = np.logical_or.reduce(list(map(np.not_equal, before.events[1:], after.events[1:])))
 
         def events(standing: _Standing) -> Events:
-            chosen = np.flatnonzero(moved & (standing.truths != _ABSENT))
-            return Events(records.take(chosen), standing.truths[chosen])
+            chosen = np.flatnonzero(moved & (standing.events.truths != _ABSENT))
+            return Events(*(each.take(chosen) for each in standing.events))
 
         labels = after.labels.copy()
         labels.subtract(before.labels)
-        defaulted = Counter(defaulted=after.defaulted - before.defaulted)
-        is_new = (before.truths == _ABSENT) & moved
+        defaults = int(after.events.holds_default.sum() - before.events.holds_default.sum())
+        is_new = (before.events.truths == _ABSENT) & (after.events.truths != _ABSENT)
         times = records["time"][is_new] if join.patience else np.empty(0, np.int64)
         return Outcome(
             records.compress(kept),
@@ -181,16 +188,15 @@ class Rules:
             events(before),
             left_out,
             labels,
-            defaulted,
+            Counter(defaulted=defaults),
             times,
             times[:0],
         )
 
 
 class _Standing(NamedTuple):
-    truths: Array  # of each record that is a prediction
+    events: Events  # of all records, whose truth is _ABSENT unless they are predictions that count
     is_waiting: Array  # for a label or the default
-    defaulted: int
     labels: Counter[str]
 
 
@@ -204,6 +210,15 @@ class _Ids:
         heads = run_heads(self.records["bucket"], self.records["check"])
         self.number, self.count = heads.cumsum() - 1, int(heads.sum())
         self.is_prediction = self.records["state"] < LABEL
+
+    def of_label(self, field: str, labels: Array, otherwise: float) -> Array:
+        """For each record, a field of its id's label among those marked."""
+        if not labels.any():
+            return np.full(len(labels), otherwise)
+        found = np.full(self.count, otherwise)
+        found[self.number[labels]] = self.records[field][labels]
+        values: Array = found[self.number]
+        return values
 
     def any(self, flags: Array) -> Array:
         """For each record, whether any of its id's has the flag."""

@@ -43,12 +43,19 @@ def add_good_rows(
 ) -> dict[int, str]:
     """Add to `counts`, which must raise for bad rows, every row that it takes. Returns the rest."""
     untyped = spelled_in_stores(counts.settings, columns, untyped)
-    lacking = counts.left_out["missing_time"] + counts.left_out["missing_prediction"]
+
+    def lacking() -> int:
+        left_out = counts.left_out
+        return left_out["missing_time"] + left_out["missing_prediction"] + counts.kind.blanks
+
+    before = lacking()
     bad = _add_all_but_bad(counts, columns, untyped)
-    lacking -= counts.left_out["missing_time"] + counts.left_out["missing_prediction"]
-    if lacking and explain_absent:
+    if lacking() > before and explain_absent and len(bad) < check_lengths(columns):
         rest = np.delete(np.arange(check_lengths(columns)), list(bad))
-        rows = encoded(counts.settings, taken(columns, rest), untyped)[1]
+        judge, rows = encoded(counts.settings, taken(columns, rest), untyped)
+        if judge.kind.blanks:
+            blank = [[judge.kind.no_truth()], [judge.kind.no_answer()]]
+            rows.codes[COLUMN, (rows.codes[ROW:] == blank).all(axis=0)] = MISSING
         bad |= {int(rest[row]): cause for row, cause in absent_rows(counts.settings, rows).items()}
     return dict(sorted(bad.items()))
 

@@ -50,11 +50,12 @@ class JoinSettings:
             return None
         if settings.multilabel:
             raise InputError("late labels are joined for one class an event, not for multilabel")
-        if settings.true in (id, model, *settings.predictions, settings.weight, *settings.by):
-            raise InputError(
-                f"the column {shown(settings.true)} comes with the labels, so the predictions "
-                "cannot use it too"
-            )
+        for name in filter(None, (settings.true, settings.sampling_weight)):
+            if [id, model, *settings.uses].count(name) > 1:
+                raise InputError(
+                    f"the column {shown(name)} comes with the labels, so the predictions "
+                    "cannot use it too"
+                )
         if (default_label is None) != (default_after is None):
             raise InputError("default_label= and default_after= go together: give both")
         if settings.time is None and (default_after is not None or horizon is not None):
@@ -86,7 +87,9 @@ class JoinSettings:
 
     def prediction_columns(self, settings: Settings) -> tuple[str, ...]:
         names = self.id, self.model, self.time_column(settings), *settings.columns
-        return tuple(dict.fromkeys(name for name in names if name not in (None, settings.true)))
+        others = None, settings.true, settings.sampling_weight
+        return tuple(dict.fromkeys(name for name in names if name and name not in others))
 
     def label_columns(self, settings: Settings) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(filter(None, (self.id, settings.true, self.truth_time))))
+        names = self.id, settings.true, self.truth_time, settings.sampling_weight
+        return tuple(dict.fromkeys(filter(None, names)))

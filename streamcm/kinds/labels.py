@@ -18,6 +18,8 @@ from streamcm.counting.settings import Settings
 from streamcm.counting.table import Table
 from streamcm.errors import InputError
 from streamcm.inputs.labels import Label
+from streamcm.inputs.spellings import Named
+from streamcm.kinds.claims import Claims
 from streamcm.kinds.classes import ClassColumns, in_use, misspelling, places, resolved
 from streamcm.kinds.reading import Measured, Reading, table_of, with_interval
 from streamcm.kinds.spelled_classes import Odd, is_lone
@@ -133,6 +135,8 @@ def _is_binary_but_for_one_event(
 class MatrixReading(Reading):
     """The column after the last class is for events that have no answer."""
 
+    log_odds: Array | None = None  # of each stored column's confidence
+
     def __init__(self, rules: ClassRules, labels: list[Label], rows: Array, columns: Array) -> None:
         self.rules, self.labels, self.rows, self.columns = rules, labels, rows, columns
         self.sizes = len(labels), len(labels) + 1
@@ -199,6 +203,15 @@ class MatrixReading(Reading):
     def as_matrix(self, wanted: str) -> tuple[MatrixReading, Array, Array]:
         same = np.arange(len(self.labels) + 1, dtype=np.int32)
         return self, same[:-1], same
+
+    def claims(self, classes: Sequence[Any] = ()) -> Claims:
+        wider = copy.copy(self)
+        if self.rules.labels is None:
+            labels = [*self.labels, *Named(self.labels).found(classes)]
+            wider.labels = list(dict.fromkeys(labels + [0, 1] * ({*labels} <= {0, 1})))
+        columns = np.where(self.columns == len(self.labels), len(wider.labels), self.columns)
+        log_odds = np.full(len(columns), np.nan) if self.log_odds is None else self.log_odds
+        return Claims(wider, self.rows, columns, columns, log_odds)
 
     def alone(self, cells: Entries) -> Table:
         self.check_data()

@@ -5,6 +5,8 @@ An event adds to three parts of the table, which lie one under another:
 scores: for each class, a cell in the row (class, is the truth), at its probability's bin.
 ranks:  a cell at the number of classes that come before the truth, with the event's log loss.
 pairs:  a cell in the truth's row, at the likeliest class. Only this one needs no label.
+
+A monitor's pairs lie in columns after all others: a run for each class, by its probability.
 """
 
 from __future__ import annotations
@@ -17,9 +19,10 @@ import numpy as np
 
 from streamcm.arrays import Array
 from streamcm.counting.axes.bins import bins_for
+from streamcm.counting.axes.confidence import BINS, LOG_ODDS, confidence_bins
 from streamcm.counting.class_rules import ClassRules
-from streamcm.counting.codes.vocabulary import IGNORED, MISSING, Vocabulary
-from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.codes.vocabulary import BAD, IGNORED, MISSING, Vocabulary
+from streamcm.counting.entries import WEIGHT, Entries
 from streamcm.counting.kind import Coded, Event, EventsByValue, Kind, SavedColumns
 from streamcm.counting.live.events import distribution
 from streamcm.counting.rows import COLUMN, ROW, SKIPPED, Rows, ValueColumn
@@ -30,6 +33,7 @@ from streamcm.inputs.labels import Spelling, as_label
 from streamcm.inputs.numbers import as_numbers
 from streamcm.inputs.probabilities import distributions, of_lists
 from streamcm.inputs.spellings import Named
+from streamcm.kinds.claims import Claims
 from streamcm.kinds.classes import resolved, undeclared
 from streamcm.kinds.groups.rankings import LOG_LOSS, Rankings
 from streamcm.kinds.labels import MatrixReading
@@ -57,11 +61,11 @@ class ProbabilityKind(Kind):
         self._bins, self._ranks, self._pairs = bins_for(), 2 * classes, 2 * classes + 1
         place, skips = settings.place(settings.true), settings.bad_rows == "skip"
         self.truth = ValueColumn(settings.true, place, Vocabulary(), as_label, self._row, skips)
-        self.vocabularies = []
+        self.vocabularies, self._runs = [], max(len(self._bins), classes + 1)
 
     @property
     def sizes(self) -> tuple[int, int]:
-        return self.no_truth() + 1, max(len(self._bins), self.width + 1)
+        return self.no_truth() + 1, self._runs + self.width * BINS * (not self.settings.is_alone)
 
     def no_truth(self) -> int:
         return self._pairs + self.width
@@ -123,11 +127,9 @@ class ProbabilityKind(Kind):
         for start in range(0, len(counted), step):
             part = counted[start : start + step]
             matrix = np.ascontiguousarray(rows.numbers[part], np.float64)
-            yield self._cells(
-                rows.codes[:, part], matrix, None if rows.weights is None else rows.weights[part]
-            )
+            yield self._cells(rows.codes[:, part], matrix, rows.sums(part))
 
-    def _cells(self, codes: Array, matrix: Array, weights: Array | None) -> Entries:
+    def _cells(self, codes: Array, matrix: Array, sums: dict[str, Array]) -> Entries:
         """Shaped (events, classes + 2) before they are flattened: scores, rank, pair."""
         (events, classes), is_answered = matrix.shape, codes[COLUMN] != self.no_answer()
         each, true = np.arange(events), (codes[ROW] - self._pairs).clip(max=classes - 1)
@@ -140,11 +142,14 @@ class ProbabilityKind(Kind):
         tied_ahead = (matrix == own) & (np.arange(classes) > true[:, None])
         columns[:, :classes] = bins.reshape(matrix.shape)
         columns[:, -2] = ((matrix > own) | tied_ahead).sum(axis=1)
-        columns[is_answered, -1] = matrix.argmax(axis=1)[is_answered]
+        likeliest = matrix.argmax(axis=1)
+        if not self.settings.is_alone:
+            likeliest = self._runs + likeliest * BINS + confidence_bins(matrix[each, likeliest])
+        columns[is_answered, -1] = likeliest[is_answered]
         rows[~is_answered | (codes[ROW] == self.no_truth()), :-1] = MISSING
         losses = np.zeros(rows.shape)
-        losses[:, -2] = loss_of(own[:, 0]) * (1 if weights is None else weights)
-        sums = weight_sums(None if weights is None else weights.repeat(classes + 2))
+        losses[:, -2] = loss_of(own[:, 0]) * sums.get(WEIGHT, 1)
+        sums = {name: values.repeat(classes + 2) for name, values in sums.items()}
         return Entries(cells.reshape(4, -1), None, sums | {LOG_LOSS: losses.ravel()})
 
     def counts_events(self, rows: Array) -> Array:
@@ -168,7 +173,8 @@ class ProbabilityKind(Kind):
         return np.array(codes, np.int32), places.astype(np.int32)
 
     def reading(self, events: EventsByValue) -> ProbabilityReading:
-        return ProbabilityReading(resolved(self.settings.rules, [], [], events)[0], self.sizes[1])
+        rules = resolved(self.settings.rules, [], [], events)[0]
+        return ProbabilityReading(rules, self._runs, has_runs=not self.settings.is_alone)
 
     def save(self, out: SavedColumns, rows: Coded, columns: Coded) -> None:
         part = (rows[0] < self._pairs).astype(np.int32) + (rows[0] < self._ranks)
@@ -181,8 +187,10 @@ class ProbabilityKind(Kind):
         rows, columns = saved.read("row", np.int32), saved.read("column", np.int32)
         if names != _PARTS:
             raise ValueError("a part is unknown")
-        sizes = np.array([[classes + 1, classes, 2 * classes], [classes + 1, 1, len(self._bins)]])
-        if not ((np.array([rows, columns]) >= 0) & ([rows, columns] < sizes[:, part])).all():
+        sizes = np.array([[classes + 1, classes, 2 * classes], [self.sizes[1], 1, len(self._bins)]])
+        is_stray = (part == 0) & (columns > classes) & (columns < self._runs)
+        is_within = (np.array([rows, columns]) >= 0) & ([rows, columns] < sizes[:, part])
+        if is_stray.any() or not is_within.all():
             raise ValueError("a code is out of range")
         true, others = self.values()
         return (
@@ -203,7 +211,7 @@ class ProbabilityKind(Kind):
 class ProbabilityReading(Reading):
     losses = (LOG_LOSS,)
 
-    def __init__(self, rules: ClassRules, columns: int) -> None:
+    def __init__(self, rules: ClassRules, columns: int, *, has_runs: bool) -> None:
         self._rules, self.labels = rules, list(rules.labels or ())
         classes = len(self.labels)
         self._pairs, self.sizes = 2 * classes + 1, (3 * classes + 1, columns)
@@ -212,6 +220,8 @@ class ProbabilityReading(Reading):
         self._matrix = MatrixReading(
             rules, self.labels, self.rows[:classes], self.columns[: classes + 1]
         )
+        if has_runs:
+            self.columns = np.append(self.columns, self.columns[:classes].repeat(BINS))
 
     def check(self, metrics: Sequence[str] | None, per_class: bool) -> list[str]:
         if metrics is None:
@@ -232,7 +242,13 @@ class ProbabilityReading(Reading):
 
     def as_matrix(self, wanted: str) -> tuple[MatrixReading, Array, Array]:
         true = (self.rows[:-1] - self._pairs).clip(min=MISSING)
-        return self._matrix, true, self.columns.clip(max=len(self.labels))
+        return self._matrix, true, self.columns[: self.sizes[1]].clip(max=len(self.labels))
+
+    def claims(self, classes: Sequence[Any] = ()) -> Claims:
+        pairs = np.append(np.full(self._pairs, BAD), [*range(len(self.labels)), MISSING])
+        log_odds = np.append(np.full(self.sizes[1], np.nan), np.tile(LOG_ODDS, len(self.labels)))
+        columns = self.columns.clip(max=len(self.labels))
+        return Claims(self._matrix.with_classes(self.over), pairs, columns, columns, log_odds)
 
     def rankings(self, cells: Entries) -> Rankings:
         return Rankings(cells, len(self.labels))

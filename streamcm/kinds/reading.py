@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from streamcm.arrays import Array
+from streamcm.arrays import Array, looked_up
 from streamcm.counting.class_rules import ClassRules, chosen_classes
 from streamcm.counting.codes.vocabulary import BAD, MISSING
 from streamcm.counting.entries import Entries
-from streamcm.counting.kind import Kind
+from streamcm.counting.kind import Kind, predicted_in
+from streamcm.counting.marks import UNOBSERVED
 from streamcm.counting.table import Table
 from streamcm.errors import InputError, shown
 from streamcm.inputs.labels import listed
@@ -23,6 +24,7 @@ from streamcm.metrics.intervals import Bounds
 from streamcm.metrics.question import is_average
 
 if TYPE_CHECKING:
+    from streamcm.kinds.claims import Claims
     from streamcm.kinds.labels import MatrixReading
 
 
@@ -35,6 +37,16 @@ class Measured(NamedTuple):
     metrics: dict[str, Array]
     unanswered: Array
     classes: Array | None = None  # each row's place in `Reading.labels`, in rows for each class
+
+    def keys(self, classes: int, groups: Array | None = None) -> Array:
+        """For each row, a number that sorts by its group or its group's key, then by class."""
+        keys = self.groups.astype(np.int64) if groups is None else groups[self.groups]
+        return keys if self.classes is None else keys * classes + self.classes
+
+    def values_at(self, keys: Array, classes: int) -> dict[str, Array]:
+        """The metrics under these of `keys`, with NaN where there is no such row."""
+        own = self.keys(classes)
+        return {name: looked_up(own, each, keys, np.nan) for name, each in self.metrics.items()}
 
 
 def stray_cause(value: Any) -> str:
@@ -78,7 +90,7 @@ class Reading(ABC):
         """Those of `Kind.values` that make bad rows, each after its side: 0 for the truth."""
         sides = enumerate([(self.rows, rows), (self.columns, columns)])
         return [
-            (side, values[c])
+            (side, predicted_in(values[c]))
             for side, (own, values) in sides
             for c in np.flatnonzero(own == BAD).tolist()
         ]
@@ -87,10 +99,13 @@ class Reading(ABC):
         """The events of cells that are stored but not counted. Their last axes are ours."""
         rows, columns = self.rows[cells.codes[-2]], self.columns[cells.codes[-1]]
         is_bad = (rows == BAD) | (columns == BAD)
+        is_unlabelled = (rows == MISSING) & (columns >= 0)
+        unobserved = round(cells.sum(UNOBSERVED)[is_unlabelled].sum())
         return Counter(
             bad_row=int(cells.events[is_bad].sum()),
             missing_prediction=int(cells.events[(columns == MISSING) & ~is_bad].sum()),
-            missing_label=int(cells.events[(rows == MISSING) & (columns >= 0)].sum()),
+            missing_label=int(cells.events[is_unlabelled].sum()) - unobserved,
+            unobserved=unobserved,
         )
 
     @abstractmethod
@@ -123,6 +138,10 @@ class Reading(ABC):
     def as_matrix(self, wanted: str) -> tuple[MatrixReading, Array, Array]:
         """The reading of one predicted class an event, with the class of each row and column."""
         raise InputError(f"{wanted} needs one class an event, not sets of labels")
+
+    def claims(self, classes: Sequence[Any] = ()) -> Claims:
+        """What unlabelled events may turn out to be: one of our classes, or of these."""
+        raise InputError("an estimate needs one class an event, not sets of labels")
 
     def pairs(self, cells: Entries, wanted: str = "") -> Entries:
         """Groups of cells as (group, true class, predicted class), which may repeat."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,7 +15,7 @@ from streamcm.counting.axes.bins import Bins, bins_for, edge_codes
 from streamcm.counting.cells import Cells
 from streamcm.counting.class_rules import ClassRules
 from streamcm.counting.codes.vocabulary import MISSING
-from streamcm.counting.entries import Entries, weight_sums
+from streamcm.counting.entries import Entries
 from streamcm.counting.kind import Coded, Event, EventsByValue, Kind, SavedColumns
 from streamcm.counting.rows import COLUMN, ROW, SKIPPED, Rows
 from streamcm.counting.settings import Settings
@@ -22,6 +23,7 @@ from streamcm.counting.table import Table
 from streamcm.errors import InputError, shown
 from streamcm.inputs.labels import Label, Spelling, check_same_kind
 from streamcm.inputs.spellings import comparable
+from streamcm.kinds.claims import Claims
 from streamcm.kinds.classes import ClassColumns, in_use, misspelling, places, resolved
 from streamcm.kinds.groups.histograms import Histograms, by_group_and_bin
 from streamcm.kinds.labels import MatrixReading
@@ -107,11 +109,11 @@ class ScoreKind(Kind):
             unanswered = codes[COLUMN, no_score] == self.no_answer()
             if self.settings.curves:
                 self.bins.codes(scores, codes[COLUMN])
-                sums = self.bins.sums(scores, weights)
+                sums = rows.sums(part) | self.bins.sums(scores, weights)
                 for name in SCORE_SUMS:
                     sums[name][no_score] = 0.0
             else:
-                codes[COLUMN], sums = scores >= self._edges[1], weight_sums(weights)
+                codes[COLUMN], sums = scores >= self._edges[1], rows.sums(part)
             codes[COLUMN, no_score] = np.where(unanswered, self.no_answer(), MISSING)
             yield Entries(codes, None, sums)
 
@@ -299,6 +301,18 @@ class ScoreReading(Reading):
             if z is not None:
                 with_interval(measured.metrics, name, Bounds(low, high, sparse))
         return measured
+
+    def claims(self, classes: Sequence[Any] = ()) -> Claims:
+        both = copy.copy(self)
+        both._is_positive = np.arange(2, dtype=np.int32)
+        vars(both).pop("_matrix", None)
+        rows = np.where(
+            self.rows < 0, self.rows, np.append(self._is_positive, 0)[self.rows.clip(0)]
+        )
+        log_odds = np.full(len(self._edges), np.nan) if self.bins is None else self.bins.log_odds
+        is_flagged = log_odds >= 0 if self._threshold is None else self._edges >= self._threshold
+        sides = np.append(is_flagged, 2)
+        return Claims(both, rows, self.columns, sides, np.append(log_odds, np.nan), of_scores=True)
 
     def by_side(self, cells: Entries) -> Entries:
         """Groups of cells as (group, is positive, bin)."""

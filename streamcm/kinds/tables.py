@@ -17,6 +17,10 @@ def new_table(settings: Settings) -> Table:
         from streamcm.kinds.probabilities import ProbabilityKind
 
         return Table(ProbabilityKind(settings))
+    if settings.confidence is not None:
+        from streamcm.kinds.confidences import ConfidenceKind
+
+        return Table(ConfidenceKind(settings))
     if settings.multilabel:
         from streamcm.kinds.sets import SetKind
 

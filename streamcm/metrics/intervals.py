@@ -62,6 +62,13 @@ def normal_quantile(level: Any) -> float:
     return -NormalDist().inv_cdf((1 - float(level)) / 2)
 
 
+def student_quantile(z: Array | float, degrees: Array) -> Array:
+    """Student's quantile for a normal one, by Wallace's approximation."""
+    z = z * (8 * degrees + 3) / (8 * degrees + 1)
+    quantile: Array = np.sqrt(degrees * np.expm1(z * z / degrees))
+    return quantile
+
+
 def wilson(hits: Array, trials: Array, z: float) -> Bounds:
     """Wilson's score interval, which holds at any size. NaN where there are no trials."""
     share = ratio(hits, trials)

@@ -36,6 +36,11 @@ def needs_scores(name: object) -> bool:
     return name in SCORE_METRICS or bool(TOP_K.fullmatch(name) or MEAN_AUC.fullmatch(name))
 
 
+def needs_sums(name: str) -> bool:
+    """Whether it takes more of a cell than its amount, as a loss does."""
+    return needs_scores(name) and not metric_named(name).order_doubt
+
+
 def higher_is_better(name: str) -> bool:
     return metric_named(name).higher_is_better
 

@@ -9,6 +9,7 @@ import numpy as np
 from streamcm.arrays import Array, ranks_in, ratio
 from streamcm.counting.axes.panes import TIMELESS
 from streamcm.counting.codes.vocabulary import MISSING
+from streamcm.counting.marks import UNOBSERVED
 from streamcm.counting.rows import PANE, ROW
 from streamcm.counting.table import Table
 from streamcm.inputs.times.windows import Window, iso
@@ -18,7 +19,12 @@ _NEARLY_COVERED = 0.9
 
 
 def are_incomplete(
-    series: Array, ends: Array, labelled: Array, events: Array, final_before: int | None
+    series: Array,
+    ends: Array,
+    labelled: Array,
+    events: Array,
+    final_before: int | None,
+    nearly: float = _NEARLY_COVERED,
 ) -> Array:
     """For windows in order of their series, and then of time."""
     if final_before is not None:
@@ -32,7 +38,7 @@ def are_incomplete(
     usual = ratio(covered, recent, 0.0)
     expected = usual * events
     by_chance = expected - 3 * np.sqrt(expected * (1 - usual))
-    is_short: Array = labelled < np.minimum(_NEARLY_COVERED * expected, by_chance)
+    is_short: Array = labelled < np.minimum(nearly * expected, by_chance)
     return is_short
 
 
@@ -45,7 +51,8 @@ def incomplete_panes(counts: Table, rows: Array) -> Array:
     for part in counts.frozen().chunks():
         part = counts.kind.events_in(part)
         has_label = rows[part.codes[ROW]] != MISSING
-        events += np.bincount(part.codes[PANE], part.events, len(starts))
+        observable = part.events - part.sum(UNOBSERVED) * ~has_label
+        events += np.bincount(part.codes[PANE], observable, len(starts))
         labelled += np.bincount(part.codes[PANE], part.events * has_label, len(starts))
     order = np.flatnonzero(events)[starts[events > 0].argsort()]
     starts = starts[order]

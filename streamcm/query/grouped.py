@@ -7,19 +7,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcm.arrays import Array, run_starts
+from streamcm.arrays import Array, run_starts, spans
 from streamcm.counting.cells import Cells, FrozenCells
 from streamcm.counting.codes.vocabulary import MISSING
 from streamcm.counting.entries import Entries
 from streamcm.counting.holder import Holder, held
+from streamcm.counting.marks import DEFAULTED, UNOBSERVED, marked
 from streamcm.counting.rows import COLUMN, PANE, ROW, SLICE
 from streamcm.counting.settings import as_window, column_names
 from streamcm.errors import InputError
 from streamcm.inputs.times.windows import Window
+from streamcm.kinds.reading import Measured
 from streamcm.query.sliding import moving_sums, rows_of
 from streamcm.query.view import View, time_range
 from streamcm.query.window_plan import WindowPlan
@@ -31,10 +34,11 @@ _CELLS_AT_ONCE = 1 << 20
 
 @dataclass(frozen=True)
 class Query:
-    """The fields are as for `Monitor.results`, but for the last two.
+    """The fields are as for `Monitor.results`, but for the last three.
 
     changed_since:  only the windows with events that came after this `Grouped.revision`.
     with_baselines: the early windows that `keep=` holds for alerts are windows like any other.
+    with_history:   the view has the cells of all panes, which estimates learn from.
     """
 
     window: Window | str | None = OWN_WINDOW
@@ -45,6 +49,7 @@ class Query:
     cumulative: bool = False
     changed_since: int | None = None
     with_baselines: bool = False
+    with_history: bool = False
 
     def of(self, state: Holder) -> Grouped:
         own, revision = state.settings.window, 0
@@ -64,7 +69,7 @@ class Query:
                     plan.show_only_those_with(
                         activity.changed_at[: len(view.starts)] > self.changed_since
                     )
-            view.freeze(table, plan.first >= 0)
+            view.freeze(table, (plan.first >= 0) | self.with_history)
         by = view.settings.by if self.by is None else column_names(self.by, "by")
         return Grouped(view, plan, SliceGroups(view, by, self.where), revision)
 
@@ -112,16 +117,54 @@ class Grouped:
         self, *, in_order: bool = True, sums: Sequence[str] | None = None
     ) -> Iterator[Part]:
         """`in_order` sorts each group's cells. `sums` are those needed besides the weights."""
-        reading = self.view.reading
-        return self._parts(
+        reading, sums = self.view.reading, None if sums is None else [*sums, DEFAULTED]
+        return self.parts(
             self.view.cells, reading.rows, reading.columns, reading.sizes, in_order, sums
         )
+
+    def measure(
+        self, part: Part, metrics: Sequence[str], per_class: bool, z: float | None = None
+    ) -> Measured:
+        """A `labelled` part, with NaN for what outcomes that nobody saw leave open."""
+        reading, unknowns, cells = self.view.reading, self.view.unknowns, part.cells
+        rows = reading.measure(cells, metrics, per_class, z)
+        gaps: dict[str, Array] = {}
+        if unknowns:
+            (keys, unseen), own = self.unobserved, self.keys(part)
+            groups, places = spans(keys.searchsorted(own), keys.searchsorted(own, "right"))
+            unseen = unseen[places].at(groups, *unseen.codes[1:, places])
+            gaps = unknowns.left_open(reading, cells, unseen, metrics, rows)
+        if z is not None and (unknowns or unknowns.counts_defaults):
+            is_unsound = np.isin(rows.groups, unknowns.only_defaults(cells))
+            for name in metrics:
+                gaps[f"{name}_low"] = gaps[f"{name}_high"] = is_unsound | gaps.get(name, False)
+        for name, is_gap in gaps.items():
+            rows.metrics[name] = np.where(is_gap, np.nan, rows.metrics[name])
+        return rows
+
+    @cached_property
+    def unobserved(self) -> tuple[Array, Entries]:
+        """The predictions so marked that have no label, `by_key`."""
+        view, reading = self.view, self.view.reading
+        if view.settings.unobserved is None:
+            return self.by_key([])
+        rows, sizes = (reading.rows == MISSING).astype(np.int32) - 1, (1, reading.sizes[1])
+        parts = self.parts(view.cells, rows, reading.columns, sizes)
+        return self.by_key(part._replace(cells=marked(part.cells, UNOBSERVED)) for part in parts)
+
+    def by_key(self, parts: Iterable[Part]) -> tuple[Array, Entries]:
+        """The ascending key of each cell's group, and the cells in that order."""
+        nothing = np.empty(0, np.int32)
+        parts = [Part(nothing, nothing, Entries.none(3)), *parts]
+        keys = np.concatenate([self.keys(part)[part.cells.codes[0]] for part in parts])
+        order = keys.argsort(kind="stable")
+        return keys[order], Entries.joined([part.cells for part in parts])[order]
 
     def everything(self) -> Iterator[Part]:
         """With the unlabelled predictions in a row after the last."""
         reading = self.view.reading
         rows = np.where(reading.rows == MISSING, reading.sizes[0], reading.rows)
-        return self._parts(
+        return self.parts(
             self.view.cells, rows, reading.columns, (reading.sizes[0] + 1, reading.sizes[1])
         )
 
@@ -131,8 +174,8 @@ class Grouped:
         rows = (reading.rows == MISSING).astype(np.int32) - 1
         columns = np.append(predicted, np.int32(-1))[reading.columns.clip(min=-1)]
         sizes = 1, int(predicted.max(initial=0)) + 1
-        return self._parts(
-            cells if panes is None else cells.only(panes), rows, columns, sizes, sums=()
+        return self.parts(
+            cells if panes is None else cells.only(panes), rows, columns, sizes, sums=[UNOBSERVED]
         )
 
     def check_size(self, per_class: bool) -> None:
@@ -152,7 +195,7 @@ class Grouped:
                 "fewer slices (by=, where=), longer steps (window=, --every) or a shorter range"
             )
 
-    def _parts(
+    def parts(
         self,
         cells: FrozenCells,
         rows: Array,
@@ -161,6 +204,7 @@ class Grouped:
         in_order: bool = True,
         sums: Sequence[str] | None = None,
     ) -> Iterator[Part]:
+        """Any cells on the view's axes, with a new code for each row and each column."""
         plan, cells = self.plan, cells if sums is None else cells.with_sums(sums)
         tables = plan.first, self.slices.of_slice, rows, columns
         if (

@@ -11,8 +11,10 @@ import numpy as np
 from streamcm.arrays import Array
 from streamcm.counting.axes.slices import as_slice
 from streamcm.counting.cells import Cells
+from streamcm.counting.codes.vocabulary import MISSING
 from streamcm.counting.entries import Entries
 from streamcm.counting.holder import Held, Holder, held, holding
+from streamcm.counting.marks import DEFAULTED, UNOBSERVED, marked
 from streamcm.counting.rows import AWAITING_LABEL, COLUMN, PANE, ROW, SLICE
 from streamcm.counting.table import Table
 from streamcm.errors import InputError, shown
@@ -23,6 +25,7 @@ from streamcm.inputs.times.reader import TimeReader
 from streamcm.inputs.times.windows import Window, iso
 from streamcm.kinds.reading import Reading
 from streamcm.query.completeness import incomplete_panes, incomplete_text, without_panes
+from streamcm.query.unknowns import Unknowns
 
 
 class View:
@@ -40,6 +43,7 @@ class View:
         self.slice_count, self._slices = len(table.slices), table.slices.values()
         self.reading = table.reading()
         self.incomplete_panes = incomplete_panes(table, self.reading.rows)
+        self.unknowns = Unknowns(self.settings, self.label_status, self.reading, _all_cells(table))
 
     def freeze(self, table: Table, panes: Array | None = None) -> View:
         """Take the cells of the marked panes, by default all in range."""
@@ -108,13 +112,30 @@ class View:
         slices = self.chosen_slices(where).astype(np.int32) - 1
         for part in self._everywhere(slices):
             total.add(part)
-        table = self.reading.alone(total.entries())
-        for part in self.cells.chunks() if self.label_status is not None else ():
+        cells = total.entries()
+        is_unfounded = self.unknowns.are_unfounded(cells)
+        if is_unfounded.any() and self.settings.probabilities:
+            # The cells of an event's probabilities do not say which class was predicted.
+            founded = marked(cells, DEFAULTED, has_it=False)
+        else:
+            founded = cells[~is_unfounded]
+        table = self.reading.alone(founded)
+        if is_unfounded.any():
+            events = cells.events[self.reading.whole_events(cells.codes[0])].sum()
+            table.left_out[UNOBSERVED] = int(events) - table.events
+        for part in self.cells.chunks() if self.label_status is not None or self.unknowns else ():
             part = part[slices[part.codes[SLICE]] == 0]
             is_open = np.isin(part.codes[PANE], self.incomplete_panes)
             for reason, cells in ("unlabelled", part[~is_open]), (AWAITING_LABEL, part[is_open]):
-                table.left_out[reason] += self.reading.unreadable(cells)["missing_label"]
+                lacking = self.reading.unreadable(cells)
+                table.left_out[reason] += lacking["missing_label"]
+                table.left_out[UNOBSERVED] += lacking[UNOBSERVED]
         return table
+
+
+def _all_cells(table: Table) -> Iterator[Entries]:
+    """A generator, so that they are frozen only if somebody reads them."""
+    yield from table.frozen().chunks()
 
 
 def complete_part(state: Held, start: Any = None, end: Any = None) -> tuple[Held, str | None]:
@@ -136,6 +157,12 @@ def unreadable(counts: Table) -> Counter[str]:
     if (reading.rows < 0).any() or (reading.columns < 0).any():
         for part in counts.frozen().chunks():
             reasons += reading.unreadable(part)
+            if counts.label_status is None:  # nothing says that a label is to come for these
+                part = marked(part[reading.rows[part.codes[ROW]] == MISSING], UNOBSERVED, False)
+                empty = reading.unanswered_in(
+                    part.at(part.codes[ROW], reading.columns[part.codes[COLUMN]])
+                )
+                reasons.update(missing_label=-empty, missing_prediction=empty)
     return reasons
 
 

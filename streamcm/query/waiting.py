@@ -6,14 +6,17 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.arrays import Array
-from streamcm.counting.entries import Entries
+from streamcm.counting.marks import UNOBSERVED, marked
 from streamcm.errors import InputError
 from streamcm.inputs.arrow import to_arrow, values_to_arrow
 from streamcm.query.grouped import Grouped
 
 
 class Waiting:
-    """The unlabelled predictions by predicted class, under the ascending keys of their groups."""
+    """The unlabelled predictions by predicted class, under the ascending keys of their groups.
+
+    The unobserved are not among them, since they wait for nothing.
+    """
 
     def __init__(self, grouped: Grouped, panes: Array | None = None) -> None:
         self._view, self._plan = grouped.view, grouped.plan
@@ -22,13 +25,10 @@ class Waiting:
             self._labels = matrix.labels
         except InputError:  # scores without a threshold predict no class
             predicted, self._labels = np.zeros(grouped.view.reading.sizes[1], np.int32), []
-        parts = list(grouped.unlabelled(predicted, panes))
-        keys = np.concatenate(
-            [np.empty(0, np.int64), *(grouped.keys(p)[p.cells.codes[0]] for p in parts)]
+        self.keys, self.cells = grouped.by_key(
+            part._replace(cells=marked(part.cells, UNOBSERVED, has_it=False))
+            for part in grouped.unlabelled(predicted, panes)
         )
-        order = keys.argsort(kind="stable")
-        self.keys = keys[order]
-        self.cells = Entries.joined([Entries.none(3), *(part.cells for part in parts)])[order]
 
     def columns(self, keys: Array, windows: Array) -> list[tuple[str, pa.Array]]:
         starts, stops = self.keys.searchsorted(keys), self.keys.searchsorted(keys, "right")

@@ -11,8 +11,9 @@ import numpy as np
 
 from streamcm.arrays import Array, ratio
 from streamcm.counting.class_rules import ClassRules
-from streamcm.counting.entries import Entries
+from streamcm.counting.entries import WEIGHT, Entries
 from streamcm.counting.holder import Holder, held
+from streamcm.counting.marks import UNOBSERVED
 from streamcm.counting.retention.ledgers import FADED
 from streamcm.counting.rows import COLUMN, ROW
 from streamcm.counting.table import Table
@@ -20,6 +21,7 @@ from streamcm.errors import InputError, shown
 from streamcm.inputs.labels import Label
 from streamcm.kinds.reading import Reading
 from streamcm.metrics.margins import Margins, class_totals
+from streamcm.metrics.names import metric_named
 from streamcm.metrics.question import Question
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 Normalize = Literal["true", "pred", "all"] | None
 MOST_DENSE_CLASSES = 20_000
+_NEGLIGIBLE = 0.01  # unobserved events, as a share of those that a metric rests on
 
 
 class Whole:
@@ -34,7 +37,7 @@ class Whole:
 
     def __init__(self, table: Table) -> None:
         self.reading: Reading = table.reading()
-        self.tally = table.tally()
+        self.tally, self._has_scores = table.tally(), table.settings.score is not None
         self.decayed, self._frozen = table.ledger.decayed, table.frozen()
 
     @cached_property
@@ -58,6 +61,31 @@ class Whole:
         table.ledger.expired = reasons.pop("expired", 0)
         table.left_out.update(reasons)
         return table
+
+    def leaves_open(self, metric: str) -> bool:
+        """Whether unobserved events could move it. Only their number is known, not their cells."""
+        if not (unobserved := self.tally.get(UNOBSERVED, 0)):
+            return False
+        if WEIGHT in self.cells.sums or metric_named(metric).is_count:
+            return True
+        if metric in ("accuracy", "error_rate"):
+            return unobserved > _NEGLIGIBLE * self.tally["counted"]
+        cells = self.cells if self._has_scores else self.reading.pairs(self.cells)
+        sides, size = cells.codes[1 : 2 if self._has_scores else 3], self.reading.sizes[0]
+        events = np.array([np.bincount(side, cells.events, size)[:size] for side in sides])
+        events = events[:, events.any(axis=0)]
+        return bool(events.shape[1] < 2 or unobserved > _NEGLIGIBLE * events.min())
+
+    def unless_open(self, metric: str, values: Any) -> Any:
+        return values * math.nan if self.leaves_open(metric) else values
+
+    def check_known(self, metric: str, wanted: str) -> None:
+        if self.leaves_open(metric):
+            raise InputError(
+                f"{wanted} would rest on outcomes that nobody saw: {self.tally[UNOBSERVED]:,} of "
+                "the events are unobserved. Use only a period or a slice whose events were "
+                "let through, whatever the model said"
+            )
 
     @cached_property
     def evidence(self) -> Entries:

@@ -41,9 +41,9 @@ def locate(names: Iterable[str], paths: Sequence[Path], file: File) -> dict[str,
     for name in names:
         path = (name,) if (name,) in keys else find(name, paths, file.name)
         path = path or find(name, keys, file.name)
-        if path is None:
+        if path is None and name not in file.optional:
             raise no_such_column(name, [*paths, *keys], file.name)
-        if path not in keys:
+        if path is not None and path not in keys:
             located[name] = path
     return located
 

@@ -28,6 +28,7 @@ def evaluate(
     sources: Source | Iterable[Source],
     *,
     truth: Source | Iterable[Source] | None = None,
+    truth_optional: bool = False,
     executor: Any = None,
     format: str | None = None,
     encoding: str | None = None,
@@ -40,6 +41,7 @@ def evaluate(
     """Count files, globs or directories of predictions. The keywords are `Monitor`'s.
 
     truth:      files of labels, joined by the column `id=`; see `Store` for the other keywords.
+    truth_optional: a file that lacks the column `true` is unlabelled, and not a mistake.
     executor:   a `concurrent.futures.Executor` or a Dask client; by default, a thread a core.
     format:     "csv", "jsonl", "json", "parquet", "arrow", "xlsx" or "npy", if it does not show.
     encoding:   of text files that are not UTF-8, UTF-16, UTF-32 or Windows-1252.
@@ -67,6 +69,7 @@ def evaluate(
         skip_malformed=checked.bad_rows == "skip",
         filesystem=filesystem,
         counted_by=checked,
+        optional=(checked.true,) if truth_optional else (),
     )
     report = reporter(progress, pieces)
     monitor = holding(Monitor, new_table(checked))

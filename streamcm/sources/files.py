@@ -6,6 +6,7 @@ import importlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from types import ModuleType
 
@@ -41,6 +42,7 @@ def plan(
     skip_malformed: bool = False,
     filesystem: object = None,
     counted_by: Settings | None = None,
+    optional: tuple[str, ...] = (),
 ) -> list[Piece]:
     """Cut files into pieces whose batches hold `columns`, and every row exactly once.
 
@@ -53,7 +55,7 @@ def plan(
         )
     names = tuple(dict.fromkeys([*columns, *numbers]))
     request = Request(names, frozenset(numbers), skip_malformed, dialect, counted_by)
-    files = find_files(sources, filesystem)
+    files = [replace(file, optional=optional) for file in find_files(sources, filesystem)]
     share = sum(file.size or 0 for file in files) // (_PIECES_PER_CORE * (os.cpu_count() or 1))
     split = partial(_split, request, min(max(share, SMALLEST_PIECE), LARGEST_PIECE))
     if len(files) == 1:

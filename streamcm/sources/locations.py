@@ -25,6 +25,7 @@ class File:
     has_secrets: bool = False
     sheet: str | None = None  # of a workbook
     delta_uri: str | None = None  # if this is the folder of a Delta table
+    optional: tuple[str, ...] = ()  # columns that are read as empty if it lacks them
 
     @property
     def is_pipe(self) -> bool:
@@ -41,7 +42,7 @@ class File:
         return path[0] if path else None
 
     def folder_value(self, name: str) -> str | None:
-        return self.folder_values[self.folder_key(name) or name]
+        return self.folder_values.get(self.folder_key(name) or name)
 
     def open(self, *, mapped: bool = False) -> pa.NativeFile:
         """The stored bytes, for random access."""

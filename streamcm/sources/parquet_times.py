@@ -18,8 +18,7 @@ def stand_in_times(
     if settings is None or settings.window is None or settings.time not in paths:
         return "", {}
     path = paths[settings.time]
-    others = settings.true, *settings.predictions, settings.weight, *settings.by
-    if len(path) > 1 or path in (paths.get(name or "") for name in others):
+    if len(path) > 1 or list(map(paths.get, settings.uses)).count(path) > 1:
         return "", {}
     return path[0], _by_group(footer, groups, path[0], settings)
 

@@ -45,8 +45,11 @@ def evaluate_joined(
         common = {"skip_malformed": skip, "filesystem": filesystem}
         numbers = store.settings.number_columns
         dialect = dialect or Dialect()
-        predictions = plan(sources, store.columns, numbers=numbers, dialect=dialect, **common)
-        labels = plan(truth, store.label_columns, dialect=replace(dialect, format=None), **common)
+        scores = [name for name in numbers if name in store.columns]
+        predictions = plan(sources, store.columns, numbers=scores, dialect=dialect, **common)
+        own = replace(dialect, format=None)
+        weights = [name for name in numbers if name in store.label_columns]
+        labels = plan(truth, store.label_columns, numbers=weights, dialect=own, **common)
         report = reporter(progress, predictions + labels)
         part, examples = store.claim("files"), {}
         for pieces, is_label in (predictions, False), (labels, True):

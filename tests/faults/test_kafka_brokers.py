@@ -162,7 +162,7 @@ def test_where_a_leader_goes_the_other_partitions_still_get_their_defaults(
         until_saved(seen, 2000)
         monitor = Store(state).monitor()
         assert math.isnan(seen[-1].lag)
-    assert monitor.snapshot().n == monitor.join_tally["defaulted"]
+    assert monitor.tally["counted"] == monitor.join_tally["defaulted"]
     assert 500 < monitor.join_tally["defaulted"] < 1000
 
 

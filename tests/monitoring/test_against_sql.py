@@ -105,9 +105,7 @@ def assert_same_as_sql(monitor, events, *, where_sql="true", **query):
     since = datetime(1900, 1, 1, tzinfo=UTC) if query.get("cumulative") else None
     windows = [
         {"window_start": start, "window_end": end, "since": since or start}
-        for start, end in windows_around(
-            [e for e in events if e["t"] is not None or e["p"] is not None], window
-        )
+        for start, end in windows_around(events, window)
     ]
     unweighted = {} if monitor.settings.weight else {"w": 1.0}
     connection.register("windows", pa.Table.from_pylist(windows))

@@ -251,7 +251,7 @@ def test_changes_gives_each_consumer_the_windows_revised_since_it_asked(hourly, 
     assert hours(first.results()) == [0, 5, 6]
     assert hours(first.results()) == []
     monitor.update(event(0))
-    monitor.update({**event(6), "t": None, "p": None})
+    monitor.update({**event(6), "ts": None})
     with pytest.raises(InputError):
         first.results("nonsense")
     assert (hours(table := first.results()), column(table)) == ([0], [2])

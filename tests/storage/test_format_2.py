@@ -31,6 +31,11 @@ EXAMPLES = {
     "matrix_decay_time": (lambda: matrix(window=Decay("1h")), [1, None, 0, 0]),
     "monitor": (lambda: Monitor(**ROLES, pred="p"), [1, None, 0, 0]),
     "monitor_scores": (lambda: Monitor(**ROLES, score="p", threshold=0.5), [0.9, None, 0.2, 0.4]),
+    "monitor_confidence": (lambda: Monitor(**ROLES, pred="p", confidence="c"), [1, None, 0, 0]),
+    "monitor_probabilities": (
+        lambda: Monitor(**ROLES, probabilities="p", labels=[0, 1]),
+        [[0.1, 0.9], None, [0.8, 0.2], [0.6, 0.4]],
+    ),
     "monitor_label_sets": (
         lambda: Monitor(**ROLES, pred="p", multilabel=True),
         [[1], None, [0], [0]],
@@ -41,7 +46,8 @@ EXAMPLES = {
 def fed(name, state):
     answers, truths = EXAMPLES[name][1], [[t] for t in TRUTHS] if "sets" in name else TRUTHS
     if isinstance(state, Monitor):
-        state.update_many({"t": truths, "p": answers, "ts": TIMES, "shop": list("abab")})
+        others = {"ts": TIMES, "shop": list("abab"), "c": [0.9, None, 0.8, None]}
+        state.update_many({"t": truths, "p": answers, **others})
     else:
         state.update_many(truths, answers, **({"t": TIMES} if "decay" in name else {}))
     return state
@@ -73,3 +79,24 @@ def test_a_store_keeps_what_waits_and_what_was_unanswered(tmp_path):
         joined.add_predictions({"id": ["e"], "p": [0], "ts": [START + DAY]})
         frozen = joined.snapshot()
         assert (frozen.to_numpy().tolist(), frozen.unanswered) == ([[2, 1], [0, 2]], 1)
+
+
+def test_a_store_keeps_its_marks_and_delays(tmp_path):
+    """Of the first day, a is a fraud confirmed on the third, b holds the default, c was blocked."""
+    with LateLabels(shutil.copy(FIXTURES / "store2" / "marks.db", tmp_path)) as joined:
+        saved = load(FIXTURES / "format2" / "monitor_marks.scm")
+        for monitor in joined.monitor(), saved:
+            first = monitor.results("npv").to_pylist()[0]
+            assert (first["n"], first["defaulted"], first["unobserved"], first["npv"]) == (
+                2,
+                1,
+                1,
+                1,
+            )
+        assert saved.results("npv").column_names == joined.results("npv").column_names
+        assert list(joined.store.label_status().delays.values()) == [1]
+        joined.add_labels(
+            {"id": ["b", "c"], "t": [1, 1], "at": [START + 9 * DAY] * 2, "w": [2, None]}
+        )
+        first = joined.results("recall").to_pylist()[0]
+        assert (first["defaulted"], first["unobserved"], first["recall"]) == (0, 0, 2 / 3)

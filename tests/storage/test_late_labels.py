@@ -162,7 +162,7 @@ def test_the_default_waits_for_the_labels_and_yields_to_a_real_one(path):
         results = joined.results(["accuracy"]).to_pydict()
         assert results["unlabelled"] == [0, 0, 5, 5]
         assert results["final"] == [True, True, False, False]
-        status = LabelStatus({"counted": 1}, {"defaulted": 9}, (START + DAY) * 10**6)
+        status = LabelStatus({"counted": 1}, {"defaulted": 9}, (START + DAY) * 10**6, default="0")
         assert joined.store.label_status() == status == LabelStatus.from_json(status.as_json())
 
 

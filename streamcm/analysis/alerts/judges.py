@@ -1,14 +1,14 @@
-"""How each kind of rule finds its incidents."""
+"""How each kind of rule finds its incidents. Those about predictions alone are in `shifts`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from streamcm.analysis.alerts.baselines import Baseline, baselines_of
+from streamcm.analysis.alerts.baselines import Baseline, baselines_of, first_windows
+from streamcm.analysis.alerts.estimated import Estimated, claimed, estimates_by_row
 from streamcm.analysis.alerts.measuring import Calibration, Observed, Scale, observed, scale_of
 from streamcm.analysis.alerts.rules import (
     USUAL_BASELINE,
@@ -16,24 +16,20 @@ from streamcm.analysis.alerts.rules import (
     Coverage,
     Drop,
     Floor,
-    MixShift,
+    Miscalibration,
     Silence,
     check_min_change,
 )
 from streamcm.analysis.alerts.watch import Alarm, Finding, Watch
 from streamcm.analysis.changes import Comparison, Side
-from streamcm.analysis.history import History, prediction_text, spelled_key
+from streamcm.analysis.history import History
 from streamcm.arrays import Array, ranks_in, ratio
-from streamcm.counting.cells import Cells
-from streamcm.counting.entries import Entries
 from streamcm.errors import InputError
 from streamcm.inputs.times.durations import microseconds
+from streamcm.metrics.evidence.contradictions import contradictions
 from streamcm.metrics.evidence.gaps import surprising_gaps
 
 _EVENTS_TO_CALIBRATE = 100
-
-_CLASSES_WATCHED = 8  # a slice's most predicted ones; the rest are watched together
-_PART_THAT_CHOOSES = 0.2
 
 
 # The rules that judge a metric: Drop, Floor and Ceiling.
@@ -44,28 +40,32 @@ def drops(watch: Watch, rule: Drop) -> Iterator[Finding]:
     scale = scale_of(history.reading, rule.metric)
     if scale.is_bounded:
         check_min_change(rule.min_change, rule.metric, scale.lowest)
-    raw = observed(history, scale)
-    usable = np.flatnonzero(watch.is_final & (raw.trials > 0))
+    estimated, usable = _series(watch, scale, rule.estimate)
+    raw = estimated.seen
     saved = watch.saved(rule.baseline)
     saved_raw = raw if saved is None else observed(saved, scale_of(saved.reading, rule.metric))
     for baseline in baselines_of(history, usable, rule.baseline, saved, saved_raw.trials > 0):
         seen, source = raw, baseline.history
         past = (raw if source is history else saved_raw).at(baseline.rows)
-        slices = baseline.slices
-        weighted = np.bincount(slices, past.values * past.trials, count)
-        usual = ratio(weighted, np.bincount(slices, past.trials, count))
+        usual = _usual(baseline, past, past.values, count)
+        doubt, is_guess = estimated.doubt, np.zeros(count, bool)
+        if source is history:
+            usual_doubt = _usual(baseline, past, doubt[baseline.rows], count)
+            doubt = np.hypot(doubt, usual_doubt[history.slices])
+            is_guess[baseline.slices[estimated.is_open[baseline.rows]]] = True
         if not scale.is_share:
-            calibration = Calibration(source.reading, source.pooled(baseline.rows, slices), scale)
-            seen = calibration.of_rows(history, raw, baseline.judged)
-            has_size = source.windows[baseline.rows] > 0
-            past = calibration.applied(past, slices, source.labelled[baseline.rows], has_size)
+            seen, past = _calibrated_on(baseline, history, raw, past, scale, estimated.is_open)
         step = rule.min_change if scale.higher_is_worse else -rule.min_change
         least = scale.badness(usual + step) - scale.badness(usual)
-        for alarm in watch.against_baseline(seen, baseline, past, least, np.ones(count)):
+        for alarm in watch.against_baseline(seen, baseline, past, least, np.ones(count), doubt):
             level = float(usual[alarm.slice])
-            against = f"against a baseline of {level:.4g}"
-            why = _why(watch, alarm, source, baseline.rows_of(alarm.slice), scale)
-            yield alarm.finding(rule.metric, rule.metric, against, level, why)
+            article = "an estimated" if is_guess[alarm.slice] else "a"
+            against = f"against {article} baseline of {level:.4g}"
+            if is_guess[alarm.slice] or estimated.is_open[alarm.rows].any():
+                yield alarm.estimated_finding(rule.metric, against, level, estimated)
+            else:
+                why = _why(watch, alarm, source, baseline.rows_of(alarm.slice), scale)
+                yield alarm.finding(rule.metric, rule.metric, against, level, why)
 
 
 def breaches(watch: Watch, rule: Floor | Ceiling) -> Iterator[Finding]:
@@ -76,15 +76,67 @@ def breaches(watch: Watch, rule: Floor | Ceiling) -> Iterator[Finding]:
         raise InputError(
             f"{rule.metric} is {bounds}, so it cannot have a {rule.kind} of {rule.limit:g}"
         )
-    seen = observed(history, scale)
-    rows = usable = np.flatnonzero(watch.is_final & (seen.trials > 0))
+    estimated, rows = _series(watch, scale, rule.estimate)
+    seen, is_open = estimated.seen, estimated.is_open
+    usable = rows[~is_open[rows]]
     if not scale.is_share:
-        seen, rows = _calibrated_on_first(history, seen, usable, scale)
+        seen, calibrated = _calibrated_on_first(history, seen, usable, scale)
+        rows = np.union1d(calibrated, rows[is_open[rows]])
     side = "above the ceiling" if scale.higher_is_worse else "below the floor"
-    for alarm in watch.against_limit(seen, rows, float(scale.badness(np.array(rule.limit)))):
+    against, limit = f"{side} of {rule.limit:g}", float(scale.badness(np.array(rule.limit)))
+    for alarm in watch.against_limit(seen, rows, limit, estimated.doubt):
+        if is_open[alarm.rows].any():
+            yield alarm.estimated_finding(rule.metric, against, rule.limit, estimated)
+            continue
         earlier = usable[: usable.searchsorted(alarm.rows[0])][-USUAL_BASELINE:]
         why = _why(watch, alarm, history, earlier[history.slices[earlier] == alarm.slice], scale)
-        yield alarm.finding(rule.metric, rule.metric, f"{side} of {rule.limit:g}", rule.limit, why)
+        yield alarm.finding(rule.metric, rule.metric, against, rule.limit, why)
+
+
+def _series(watch: Watch, scale: Scale, estimate: bool) -> tuple[Estimated, Array]:
+    """A metric in each row, measured or else estimated, and the rows that can be judged."""
+    history = watch.history
+    known = seen = observed(history, scale)
+    rows = np.flatnonzero(watch.is_final & (seen.trials > 0))
+    if not estimate:
+        return Estimated.nowhere(seen), rows
+    if not scale.is_share:
+        known, rows = _calibrated_on_first(history, seen, rows, scale)
+    # Had it all its labels, a window would have as many trials for each as those that do.
+    trials, labels = (
+        np.bincount(history.slices[rows], each[rows], history.slice_count)
+        for each in (known.trials, history.labelled)
+    )
+    trials = ratio(trials, labels)[history.slices] * history.events
+    estimated = Estimated.of(history, scale, watch.reference, seen, trials)
+    watch.passed_over = estimated.gaps(history, np.flatnonzero(watch.is_closed))
+    return estimated, np.flatnonzero(watch.is_closed & (estimated.seen.trials > 0))
+
+
+def _usual(baseline: Baseline, past: Observed, values: Array, count: int) -> Array:
+    """Each slice's mean of values for the baseline's rows."""
+    sums, trials = (np.bincount(baseline.slices, each * past.trials, count) for each in (values, 1))
+    return ratio(sums, trials)
+
+
+def _calibrated_on(
+    baseline: Baseline,
+    history: History,
+    seen: Observed,
+    past: Observed,
+    scale: Scale,
+    is_open: Array,
+) -> tuple[Observed, Observed]:
+    """The judged rows and the baseline's. Estimates stay as they are."""
+    source, judged = baseline.history, baseline.judged[~is_open[baseline.judged]]
+    own = np.flatnonzero(~is_open[baseline.rows] if source is history else baseline.rows >= 0)
+    rows, slices = baseline.rows[own], baseline.slices[own]
+    # A baseline of estimates has no events to redraw, so the first measured window serves.
+    more = first_windows(history, judged[~np.isin(history.slices[judged], slices)], 1)
+    pooled = source.pooled(np.append(rows, more.rows), np.append(slices, more.slices))
+    calibration, has_size = Calibration(source.reading, pooled, scale), source.windows[rows] > 0
+    measured = calibration.applied(past.at(own), slices, source.labelled[rows], has_size)
+    return calibration.of_rows(history, seen, judged), past.with_rows(own, measured)
 
 
 def _calibrated_on_first(
@@ -131,7 +183,7 @@ def gaps_in_labels(watch: Watch, rule: Coverage) -> Iterator[Finding]:
         if watch.final_before is None:
             return
         due = min(due, watch.final_before)
-    covered = history.labelled / history.events
+    covered = (history.labelled + history.unobserved) / history.events
     seen = Observed(covered, 1 - covered, history.events * 1.0)
     rows = np.flatnonzero(watch.is_closed & (watch.ends <= due))
     for alarm in watch.against_limit(seen, rows, 1 - rule.limit):
@@ -166,110 +218,27 @@ def silences(watch: Watch, rule: Silence) -> Iterator[Finding]:
         yield Finding(int(series[0][gap.after]), *times, "events", 0.0, gap.usual, text)
 
 
-# MixShift: each class's share of the predictions, against the baseline's.
+# Miscalibration: the labels against the calibration that estimates rest on.
 
 
-def mix_shifts(watch: Watch, rule: MixShift) -> Iterator[Finding]:
-    """One incident a slice, for as long as any of its classes is off."""
-    history, saved = watch.history, watch.saved(rule.baseline)
-    history.reading.as_matrix("MixShift")
-    check_min_change(rule.min_change, "a class's share")
-    usable, sound = np.flatnonzero(watch.is_closed), np.ones(len(saved or ()), bool)
-    found = [
-        finding
-        for baseline in baselines_of(history, usable, rule.baseline, saved, sound)
-        for finding in _shifted_classes(watch, baseline, rule.min_change)
-    ]
-    merged: list[Finding] = []
-    # Of classes that fire together, the one that rose is named.
-    for each in sorted(
-        found, key=lambda each: (each.slice, each.fired, each.baseline - each.value)
-    ):
-        last = merged[-1] if merged and merged[-1].slice == each.slice else None
-        if last is None or (last.resolved is not None and last.resolved < each.fired):
-            merged.append(each)
-        elif last.resolved is not None:
-            until = None if each.resolved is None else max(last.resolved, each.resolved)
-            merged[-1] = replace(last, resolved=until)
-    yield from merged
-
-
-def _shifted_classes(watch: Watch, baseline: Baseline, least: float) -> Iterator[Finding]:
-    history, source, count = watch.history, baseline.history, watch.history.slice_count
-    names = dict.fromkeys([*source.reading.labels, *history.reading.labels, None])
-    labels = list({spelled_key([label]): label for label in names}.values())
-    before = _predictions(source, baseline.rows, baseline.slices, labels)
-    now = _predictions(history, np.arange(len(history)), history.slices, labels)
-
-    # Each slice's classes by their votes, which a slice with few classes does without.
-    keys, places = np.unique(before[1], return_inverse=True)
-    votes = _votes(before[1] // len(labels), before[2], keys // len(labels))
-    order = np.lexsort([-np.bincount(places, votes), keys // len(labels)])
-    ranks = np.empty(len(keys), np.int64)
-    ranks[order] = ranks_in(keys[order] // len(labels)).clip(max=_CLASSES_WATCHED)
-    watched = np.bincount(keys // len(labels), minlength=count).clip(max=_CLASSES_WATCHED)
-
-    def by_rank(rows: Array, wanted: Array, events: Array, size: int) -> Array:
-        at = keys.searchsorted(wanted).clip(max=len(keys) - 1)
-        rank = np.where(keys[at] == wanted, ranks[at], _CLASSES_WATCHED)
-        counts = np.bincount(rank * size + rows, events, (_CLASSES_WATCHED + 1) * size)
-        return counts.reshape(-1, size)
-
-    # With two classes, one falls when the other rises. The rest are watched for a rise only.
-    tests = np.where(watched > 2, 2 * watched, watched) + 1
-    past_counts = by_rank(before[0], before[1], before[2] - votes, len(baseline.rows))
-    is_left = np.flatnonzero(past_counts.any(axis=0))
-    past_counts = past_counts[:, is_left]
-    baseline = baseline.only(is_left)
-    totals, past_totals = history.events * 1.0, past_counts.sum(axis=0)
-    slice_totals = np.bincount(baseline.slices, past_totals, count)
-    counts = zip(by_rank(*now, len(history)), past_counts, strict=True)
-    for rank, (events, past_events) in enumerate(counts):
-        is_rest = rank == _CLASSES_WATCHED
-        values, past_values = events / totals, past_events / past_totals
-        usual = ratio(np.bincount(baseline.slices, past_events, count), slice_totals)
-        for rises, applies in ((True, (watched > rank) | is_rest), (False, watched > max(rank, 2))):
-            judged = baseline.judged[applies[history.slices[baseline.judged]]]
-            judged = judged[slice_totals[history.slices[judged]] > 0]
-            if not len(judged) or (not events.any() and not past_events.any()):
-                continue
-            seen = Observed(values, values if rises else 1 - values, totals)
-            past = Observed(past_values, past_values if rises else 1 - past_values, past_totals)
-            scope = replace(baseline, judged=judged)
-            for alarm in watch.against_baseline(
-                seen, scope, past, np.full(count, least), 1 / tests
-            ):
-                own = keys[(ranks == rank) & (keys // len(labels) == alarm.slice)] % len(labels)
-                name = "rare or new classes" if is_rest else prediction_text(labels[own[0]])
-                subject, level = f"the share predicted as {name}", float(usual[alarm.slice])
-                against = f"against a baseline of {level:.4g}"
-                yield alarm.finding("predicted_share", subject, against, level)
-
-
-def _votes(slices: Array, events: Array, slice_of_class: Array) -> Array:
-    """The events that choose which of a slice's many classes to watch, and then step aside.
-
-    Classes chosen for being frequent in the baseline itself would all seem to fall afterwards.
-    """
-    votes = np.zeros_like(events)
-    for code in np.flatnonzero(np.bincount(slice_of_class) > _CLASSES_WATCHED):
-        own = slice(*slices.searchsorted([code, code + 1]))
-        random = np.random.default_rng(int(events[own].sum()))
-        votes[own] = random.binomial(events[own], _PART_THAT_CHOOSES)
-    return votes
-
-
-def _predictions(
-    history: History, rows: Array, slices: Array, labels: list[Any]
-) -> tuple[Array, Array, Array]:
-    """For each row and class: its place in `rows`, a key for slice and class, and its events."""
-    places = {spelled_key([label]): place for place, label in enumerate(labels)}
-    own = np.array([places[spelled_key([label])] for label in (*history.reading.labels, None)])
-    cells = history.cells(rows, unlabelled=True)
-    cells = cells[history.reading.whole_events(cells.codes[1])]
-    classes = own[history.reading.as_matrix("MixShift")[2]][cells.codes[2]]
-    total = Cells(len(rows), len(labels))
-    total.add(Entries(np.array([cells.codes[0], classes], np.int32), cells.events))
-    found = total.entries()
-    at, classes = found.codes
-    return at, slices[at] * np.int64(len(labels)) + classes, found.events
+def miscalibrations(watch: Watch, _: Miscalibration) -> Iterator[Finding]:
+    history = watch.history
+    surprises = estimates_by_row(history, [], watch.reference).facts["surprise"]
+    is_judged = watch.is_closed & (history.labelled > 0) & (watch.starts >= watch.horizon)
+    if watch.reference is None:  # the first complete window has nothing to contradict
+        taught = history.windows[watch.is_final & (history.labelled > 0)]
+        is_judged &= history.windows > taught.min(initial=len(history.starts))
+    rows = np.flatnonzero(is_judged)
+    watch.judged += [int(watch.starts[rows].min())] if len(rows) else []
+    cells = claimed(history)
+    errors = np.bincount(cells.rows, cells.events * cells.is_wrong, len(history))
+    columns = history.slices, history.windows, surprises, errors, watch.is_final, watch.budgets
+    for found in contradictions(*(column[rows] for column in columns)):
+        span, last = rows[found.first : found.fired + 1], rows[found.fired]
+        labels = f"{history.labelled[span].sum():,} labels"
+        labels += "" if len(span) == 1 else f" of {len(span)} windows"
+        labels += "" if watch.is_final[span].all() else " that have come so far"
+        text = f"the {labels} contradict the calibration, so estimates that rest on it are off"
+        resolved = None if found.resolved is None else int(watch.starts[rows[found.resolved]])
+        times = int(watch.starts[last]), resolved
+        yield Finding(int(history.slices[last]), *times, "surprise", surprises[last], 0.0, text)

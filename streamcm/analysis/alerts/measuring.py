@@ -35,6 +35,11 @@ class Observed(NamedTuple):
     def at(self, rows: Array) -> Observed:
         return Observed(*(column[rows] for column in self))
 
+    def with_rows(self, rows: Array, part: Observed) -> Observed:
+        columns = np.array(self)
+        columns[:, rows] = part
+        return Observed(*columns)
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -75,6 +80,7 @@ def observed(history: History, scale: Scale) -> Observed:
     values, trials = np.full(len(history), np.nan), np.zeros(len(history))
     for part in history.batches(np.flatnonzero(history.labelled)):
         values[part], trials[part] = _measured(history.reading, history.cells(part), scale)
+        values[part[history.leaves_open(part, scale.name)]] = np.nan
     return Observed(values, scale.badness(values), np.where(np.isnan(values), 0.0, trials))
 
 
@@ -112,9 +118,7 @@ class Calibration:
     def of_rows(self, history: History, seen: Observed, rows: Array) -> Observed:
         """`seen` is for all of the history; only these rows of it change."""
         part = self.applied(seen.at(rows), history.slices[rows], history.labelled[rows], True)
-        share, trials = seen.share.copy(), seen.trials.copy()
-        share[rows], trials[rows] = part.share, part.trials
-        return Observed(seen.values, share, trials)
+        return seen.with_rows(rows, part)
 
     def applied(
         self, seen: Observed, slices: Array, events: Array, is_window: Array | bool

@@ -30,12 +30,20 @@ class Rule:
     def title(self) -> str:
         parts = [getattr(self, each.name) for each in fields(self) if each.default is MISSING]
         described = [part if isinstance(part, str) else f"{part:g}" for part in parts]
-        return self.name or " ".join([self.kind, *described])
+        return self.name or " ".join(
+            [self.kind, *["estimated"] * self.judges_estimates, *described]
+        )
+
+    @property
+    def judges_estimates(self) -> bool:
+        return isinstance(self, Drop | Floor | Ceiling) and self.estimate
 
 
 @dataclass(frozen=True)
 class Drop(Rule):
     """A metric got worse than in each slice's first `baseline` windows, or than in a saved state.
+
+    With `estimate`, a window that lacks labels is judged at once, by its estimate.
 
     >>> from streamcm import Drop
     >>> Drop("accuracy", baseline=14, min_change=0.02).title
@@ -47,24 +55,29 @@ class Drop(Rule):
     baseline: int | Holder = USUAL_BASELINE
     _: KW_ONLY
     min_change: float = 0.0
+    estimate: bool = False
 
 
 @dataclass(frozen=True)
 class Floor(Rule):
-    """A metric is below `limit` by more than chance explains."""
+    """A metric is below `limit` by more than chance explains. `estimate` is as for `Drop`."""
 
     kind = "floor"
     metric: str
     limit: float
+    _: KW_ONLY
+    estimate: bool = False
 
 
 @dataclass(frozen=True)
 class Ceiling(Rule):
-    """A metric is above `limit` by more than chance explains."""
+    """A metric is above `limit` by more than chance explains. `estimate` is as for `Drop`."""
 
     kind = "ceiling"
     metric: str
     limit: float
+    _: KW_ONLY
+    estimate: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,7 +112,27 @@ class MixShift(Rule):
     min_change: float = 0.0
 
 
-_KINDS = {rule.kind: rule for rule in (Drop, Floor, Ceiling, Coverage, Silence, MixShift)}
+@dataclass(frozen=True)
+class ScoreDrift(Rule):
+    """The distribution of scores or confidences has left the baseline's. This needs no labels."""
+
+    kind = "score_drift"
+    baseline: int | Holder = USUAL_BASELINE
+    _: KW_ONLY
+    min_change: float = 0.0
+
+
+@dataclass(frozen=True)
+class Miscalibration(Rule):
+    """Labels, complete or still arriving, contradict the calibration that estimates rest on."""
+
+    kind = "miscalibration"
+
+
+_KINDS = {
+    rule.kind: rule
+    for rule in (Drop, Floor, Ceiling, Coverage, Silence, MixShift, ScoreDrift, Miscalibration)
+}
 
 
 def rules_from_config(
@@ -187,6 +220,7 @@ _CHECKS: dict[str, Callable[[Any, str], object]] = {
     "metric": _must_be("a name such as 'accuracy'", lambda value: isinstance(value, str)),
     "limit": _must_be("a number", is_number),
     "min_change": _must_be("a number, 0 or more", lambda value: is_number(value) and value >= 0),
+    "estimate": _must_be("true or false", lambda value: isinstance(value, bool)),
     "windows": _must_be("a whole number, 1 or more", _is_count),
     "wait": lambda value, name: value is None or microseconds(value, name),
     "baseline": _must_be(

@@ -16,6 +16,7 @@ from streamcm.analysis.alerts.baselines import (
     reference_of,
     saved_history,
 )
+from streamcm.analysis.alerts.estimated import Estimated, Interval
 from streamcm.analysis.alerts.measuring import Observed
 from streamcm.analysis.alerts.rules import USUAL_BASELINE
 from streamcm.analysis.history import History
@@ -52,6 +53,7 @@ class Finding:
     baseline: float
     text: str
     why: str | None = None
+    estimate: Interval | None = None  # if it rests on one
 
 
 class Alarm(NamedTuple):
@@ -69,6 +71,15 @@ class Alarm(NamedTuple):
         text = f"{subject} was {self.pooled_value:.4g}{span}, {against}"
         return Finding(self.slice, self.fired, self.resolved, metric, self.value, level, text, why)
 
+    def estimated_finding(
+        self, metric: str, against: str, level: float, estimated: Estimated
+    ) -> Finding:
+        last = self.rows[-1]
+        found = self.finding(metric, f"estimated {metric}", against, level, estimated.grounds(last))
+        value = np.nan if estimated.is_open[last] else self.value
+        low, high = estimated.bounds[:, last] if estimated.is_open[last] else (value, value)
+        return replace(found, value=value, estimate=(self.value, low, high))
+
 
 class Watch:
     def __init__(
@@ -79,12 +90,13 @@ class Watch:
         budget: float,
         complete: bool | None,
         now: object,
+        reference: object = None,
     ) -> None:
         if (own := monitor.settings.window) is None:
             raise InputError("alerts need windows of time: give time= and window= (--window)")
         # Sliding windows overlap, and would count each event's evidence many times.
         self.window = own if own.span == 1 else Tumbling(own.length, own.tz)
-        self.monitor, self.where = monitor, where
+        self.monitor, self.where, self.reference = monitor, where, reference
         status = table_in(monitor).label_status
         self.is_joined = status is not None
         self.final_before: int | None = None if status is None else status.final_before
@@ -92,6 +104,7 @@ class Watch:
         if where and not len(history) and table_in(monitor).events:
             raise InputError(f"no slice matches where={shown(where, 200)}, so no rule could fire")
         self.judged: list[int] = []  # the first window of each test that has been made
+        self.passed_over: str | None = None  # why the latest windows have no estimate
         self.closed_before = _closed_before(history, monitor.settings, self.window, complete, now)
         self.starts, self.ends = history.starts[history.windows], history.ends[history.windows]
         began = first_pane(history.starts, history.window_events, self.window, history.horizon)
@@ -131,7 +144,13 @@ class Watch:
         return None
 
     def against_baseline(
-        self, seen: Observed, baseline: Baseline, past: Observed, least: Array, portion: Array
+        self,
+        seen: Observed,
+        baseline: Baseline,
+        past: Observed,
+        least: Array,
+        portion: Array,
+        doubt: Array | None = None,
     ) -> Iterator[Alarm]:
         """`past` is for the baseline's rows; `least` and `portion`, of the budget, for slices."""
         windows = baseline.history.windows[baseline.rows]
@@ -139,12 +158,16 @@ class Watch:
         reference = reference_of(lessons, self.history.slice_count)
         timed = lessons.at(windows > 0), baseline.known_after[windows > 0]
         taught = timed if baseline.has_windows else None
-        return self._alarms(seen, baseline.judged, reference, taught, least, portion)
+        return self._alarms(seen, baseline.judged, reference, taught, least, portion, doubt)
 
-    def against_limit(self, seen: Observed, rows: Array, limit: float) -> Iterator[Alarm]:
+    def against_limit(
+        self, seen: Observed, rows: Array, limit: float, doubt: Array | None = None
+    ) -> Iterator[Alarm]:
         ones = np.ones(self.history.slice_count)
         reference = Reference(limit * ones, np.inf * ones, ones, ones)
-        return self._alarms(seen, rows, reference, None, 0 * ones, _PORTION_FOR_A_LIMIT * ones)
+        return self._alarms(
+            seen, rows, reference, None, 0 * ones, _PORTION_FOR_A_LIMIT * ones, doubt
+        )
 
     def _alarms(
         self,
@@ -154,6 +177,7 @@ class Watch:
         taught: tuple[Shares, Array] | None,
         least: Array,
         portion: Array,
+        doubt: Array | None,
     ) -> Iterator[Alarm]:
         history = self.history
         shares = Shares(history.slices, history.windows, seen.share, seen.trials)
@@ -171,7 +195,8 @@ class Watch:
         else:
             judged = without_shared_swings(judged, reference, variation, *taught)
         budgets = self.budgets[rows] * portion[judged.series]
-        for found in episodes(judged, reference, variation, budgets, least[judged.series]):
+        doubts = 0.0 if doubt is None else doubt[rows]
+        for found in episodes(judged, reference, variation, budgets, least[judged.series], doubts):
             span, last = rows[found.first : found.fired + 1], rows[found.fired]
             resolved = None if found.resolved is None else int(self.starts[rows[found.resolved]])
             pooled = float(np.average(seen.values[span], weights=seen.trials[span]))
@@ -205,7 +230,8 @@ def _closed_before(
 def _labels_have_come(history: History, final_before: int | None) -> Array:
     """For each row. Nothing after a window that still waits is judged, so verdicts stand."""
     ends = history.ends[history.windows]
-    waits = are_incomplete(history.slices, ends, history.labelled, history.events, final_before)
+    observable = history.events - history.unobserved
+    waits = are_incomplete(history.slices, ends, history.labelled, observable, final_before)
     if final_before is None:
         return ~waits
     rows, waiting = np.arange(len(history)), np.append(0, waits.cumsum())

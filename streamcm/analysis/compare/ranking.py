@@ -21,6 +21,7 @@ from streamcm.metrics.catalog import METRICS
 from streamcm.metrics.intervals import Interval, normal_quantile
 from streamcm.metrics.names import higher_is_better
 from streamcm.query.view import complete_part
+from streamcm.query.whole import Whole
 
 MOST_STATES = 10_000
 _ROWS_AT_ONCE = 1 << 18
@@ -103,6 +104,7 @@ def _unpaired(states: dict[str, object], metric: str, level: float) -> pa.Table:
         try:
             frozen.append(complete_part(state)[0].snapshot())
             rows[name] = frozen[-1].n, float(frozen[-1].metric(metric))
+            Whole.of(frozen[-1]).check_known(metric, f"a comparison by {metric}")
         except InputError as error:
             raise InputError(f"{shown(name)}: {error}") from None
     positives = {str(p) for p in map(positive_class, frozen) if p is not None}

@@ -93,6 +93,15 @@ class Bins:
         return ScoreAxis(edges, probabilities, leans_positive, single_valued)
 
     @cached_property
+    def log_odds(self) -> Array:
+        """Of each edge, with a finite stand-in at either end."""
+        if self.is_logit:
+            return self.edges.clip(-1e9, 1e9)
+        chances = self.edges.clip(2.0**-64, 1 - 2.0**-53)
+        log_odds: Array = np.log(chances / (1 - chances))
+        return log_odds
+
+    @cached_property
     def guide(self) -> Guide:
         return guide_to(self.edges, self.low, self.high, EXACT_LOGITS if self.is_logit else 1)
 

@@ -13,6 +13,7 @@ from streamcm.counting.direct.decaying_pairs import DecayingPairs
 from streamcm.counting.direct.device_pairs import CountedPairs, DevicePairs, device_columns
 from streamcm.counting.direct.integer_pairs import SAMPLE, IntegerPairs, span_of
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
+from streamcm.counting.marks import UNOBSERVED
 from streamcm.counting.retention.ledgers import DecayLedger
 from streamcm.counting.retention.windows import Last
 from streamcm.counting.rows import Rows
@@ -20,6 +21,7 @@ from streamcm.counting.table import Table
 from streamcm.errors import RowError
 from streamcm.inputs.columns import Column
 from streamcm.inputs.numbers import COUNTABLE
+from streamcm.metrics.question import FEW_CLASSES
 from streamcm.runtime.interrupts import uninterrupted
 
 
@@ -91,9 +93,14 @@ class IntegerRoute:
     def accuracy(self) -> float | None:
         """Without sorting the pairs into their classes, where that can be."""
         pairs, ledger = self.pairs, self._table.ledger
-        if not (pairs and pairs.is_plain and pairs.events) or self._on_device or self._rules.ignore:
+        if not pairs or self._on_device or self._rules.ignore or UNOBSERVED in self._table.left_out:
             return None
-        if ledger.cells.weighted:
+        is_all = not (pairs.events or pairs.keeps_order or ledger.n)
+        if pairs.weighted is not None and is_all and len(pairs.block) <= FEW_CLASSES:
+            weights = pairs.weighted[..., 1]
+            hits, misses = weights.trace(), weights[~np.eye(len(weights), dtype=bool)].sum()
+            return float(hits / (hits + misses)) if hits + misses else None
+        if not (pairs.is_plain and pairs.events) or ledger.cells.weighted:
             return None
         if self._hits[0] != (pairs, ledger.n):
             parts = ledger.cells.frozen().chunks() if ledger.n else ()

@@ -6,7 +6,6 @@ which checks it, teaches these tables its values, and puts it in the log.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Final, final
 
@@ -427,9 +426,16 @@ class Field:
 
     def __init__(self, name: str) -> None:
         head, _, rest = name.partition(".")
-        # A dict finds the very object that it holds sooner than an equal one.
-        self._name, self._head = sys.intern(str(name)), sys.intern(head)
-        self._rest = Field(rest) if rest else None
+        self._name, self._head, self._rest = str(name), head, Field(rest) if rest else None
+
+    def meet(self, event: object) -> None:
+        """Take the event's own keys: a dict finds the very object sooner than an equal one."""
+        for key in event if isinstance(event, dict) else ():
+            if type(key) is str and key == self._name:
+                self._name = key
+            elif type(key) is str and key == self._head and self._rest is not None:
+                self._head = key
+                self._rest.meet(tables.field(event, key))
 
     def of(self, event: object) -> object:
         """None if it is absent."""
@@ -453,7 +459,9 @@ class LiveMonitor(Live):
     """`_slices` has a level of dicts for each slice column, and then the slice's part of a key."""
 
     _true: Field
-    _guess: Field
+    _guess: Field | None  # the predicted class
+    _number: Field | None  # the score or confidence
+    _marks: list[Field]
     _time: Field | None
     _weight: Field | None
     _by: list[Field]
@@ -478,16 +486,23 @@ class LiveMonitor(Live):
         raise NotImplementedError
 
 
+def is_unmarked(value: object) -> bool:
+    return value is None or value is False
+
+
 def _logged(self: LiveMonitor, event: object) -> bool:
     log, key = self._log, _code(self._rows, self._true.of(event))
     if key < 0:
         return False
-    guess, score = self._guess.of(event), 0.0
-    if log.width:
-        score = _number(guess)
+    score = 0.0
+    if self._number is not None:
+        score = _number(self._number.of(event))
         key |= 0 if self._low <= score <= self._high else -1
-    else:
-        key |= _code(self._columns, guess)
+    if self._guess is not None:
+        key |= _code(self._columns, self._guess.of(event))
+    for field in self._marks:
+        if not is_unmarked(field.of(event)):
+            return False
     time: i64 = 0
     try:
         node: Any = self._slices

@@ -20,7 +20,7 @@ from streamcm.metrics import curves
 from streamcm.metrics.catalog import METRICS
 from streamcm.metrics.intervals import normal_quantile
 from streamcm.metrics.score_cells import ScoreCells
-from streamcm.query.grouped import Grouped, SliceGroups
+from streamcm.query.grouped import Grouped, Part, SliceGroups
 from streamcm.query.view import View
 from streamcm.query.waiting import Waiting, incomplete_keys
 from streamcm.query.window_plan import WindowPlan
@@ -72,16 +72,17 @@ class Grids:
         found = {name: np.full(shape, None) for name in ("matrices", "extras")}
         others = [name for name in self._metrics if name not in intervals]
         grouped = Grouped(self._view, plan, groups)
-        for periods, slices, cells in grouped.labelled():
+        for part in grouped.labelled():
+            periods, slices, cells = part
             for asked, z in ((intervals, normal_quantile(LEVEL)), (others, None)):
                 if asked:
-                    measured = self._reading.measure(cells, asked, False, z)
+                    measured = grouped.measure(part, asked, False, z)
                     n[slices, periods] = measured.n
                     for name in values.keys() & measured.metrics:
                         values[name][slices, periods] = measured.metrics[name]
             for name, made in (
                 ("matrices", matrices and self._matrices(cells)),
-                ("extras", extras and self._extras(cells)),
+                ("extras", extras and self._extras(grouped, part)),
             ):
                 if made:
                     found[name][slices, periods] = np.fromiter(made, object, len(made))
@@ -98,11 +99,15 @@ class Grids:
             return []
         return matrices_of(self._reading.pairs(cells), len(self.labels))
 
-    def _extras(self, cells: Entries) -> list[Any]:
+    def _extras(self, grouped: Grouped, part: Part) -> list[Any]:
         if not isinstance(self._reading, ScoreReading | SetReading):
             return []
-        edges = cells.codes[0].searchsorted(np.arange(cells.codes[0, -1] + 2))
-        parts = (cells[part] for part in map(slice, edges[:-1], edges[1:]))
+        cells = part.cells
+        if self._view.unknowns and self._view.settings.curves:  # an open metric has no curve
+            is_open = np.isnan(grouped.measure(part, ["roc_auc"], False).metrics["roc_auc"])
+            cells = cells[~is_open[cells.codes[0]]]
+        edges = cells.codes[0].searchsorted(np.arange(len(part.windows) + 1))
+        parts = (cells[own] for own in map(slice, edges[:-1], edges[1:]))
         return [curves_or_labels(self._reading, p.at(*p.codes[1:]).as_one_group()) for p in parts]
 
 

@@ -13,6 +13,8 @@ import numpy as np
 from streamcm.arrays import Array
 from streamcm.errors import InputError, shown
 
+Labels = tuple[tuple[str, str], ...]
+
 OTHER = "(other)"
 _FEWEST_SERIES = 100
 _FIXED_SERIES = 40  # the tallies, and the exporter's and a worker's own figures
@@ -20,6 +22,7 @@ _SERIES_A_SLICE, _SERIES_A_CLASS = 5, 3
 _TAKEN = {
     *("class", "outcome", "result", "loss", "pooled", "pooled_class", "alert", "metric"),
     *("job", "instance", "pod", "le", "quantile", "alertname", "alertstate", "severity"),
+    "estimate_note",
 }
 
 
@@ -43,8 +46,10 @@ class Seats:
 class Budget:
     """Shared out by the settings alone, so that every reader of a store pools alike."""
 
-    def __init__(self, series: int, has_slices: bool, most_classes: int | None) -> None:
-        series -= _FIXED_SERIES + alert_series(series)
+    def __init__(
+        self, series: int, has_slices: bool, most_classes: int | None, has_estimates: bool = False
+    ) -> None:
+        series -= _FIXED_SERIES + alert_series(series) + has_estimates * estimate_series(series)
         if has_slices:
             classes = math.isqrt(series // _SERIES_A_CLASS) // 2
             classes = min(classes, most_classes or classes)
@@ -56,6 +61,10 @@ class Budget:
 
 def alert_series(series: int) -> int:
     return series // 20
+
+
+def estimate_series(series: int) -> int:
+    return series // 4
 
 
 def label_names(columns: Sequence[str]) -> list[str]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,13 +20,16 @@ from streamcm.errors import InputError, import_extra, shown
 from streamcm.integrations.prometheus.budget import (
     OTHER,
     Budget,
+    Labels,
     Seats,
     alert_series,
     check_max_series,
+    estimate_series,
     label_names,
     label_value,
 )
 from streamcm.integrations.prometheus.counts import Counts, counts_of_accumulator, counts_of_cells
+from streamcm.integrations.prometheus.estimates import HELP, Estimator
 from streamcm.integrations.prometheus.totals import RunningTotals, StoreTotals, recent_of_monitor
 
 import_extra("prometheus_client", "prometheus")
@@ -39,7 +43,6 @@ if TYPE_CHECKING:
     from streamcm.sources.kafka.status import Status
 
 MAX_SERIES = 10_000
-Labels = tuple[tuple[str, str], ...]
 Series = Iterable[tuple[Labels, float]]
 
 _HELP = {
@@ -58,6 +61,7 @@ _HELP = {
     "consumer_waiting": "1 while this worker waits for a broker, a registry or the database.",
     "consumer_messages": "Messages that this worker has read.",
     "consumer_rejected": "Messages that this worker could not count.",
+    **HELP,
 }
 
 
@@ -74,6 +78,8 @@ class Collector:
 
     state:      an accumulator, a monitor or a store; or a function that gives the present state.
     incidents:  a function that gives the table of `Monitor.alerts`.
+    estimate:   True, or the metrics to estimate for the newest window; see `Monitor.results`.
+    reference:  a labelled state to calibrate those estimates by.
     max_series: past it, further slices and classes are pooled.
     prefix:     of every name. Collectors that share a registry need different ones.
     """
@@ -83,6 +89,8 @@ class Collector:
         state: Any,
         *,
         incidents: Callable[[], pa.Table | None] | None = None,
+        estimate: bool | str | Sequence[str] = False,
+        reference: object = None,
         max_series: int = MAX_SERIES,
         prefix: str = "streamcm",
     ) -> None:
@@ -100,6 +108,15 @@ class Collector:
         self._monitor: Monitor | None = None
         self._budget: Budget | None = None
         self._counters: dict[tuple[str, Labels], tuple[float, float, object]] = {}
+        self._estimator: Estimator | None = None
+        if estimate:
+            names = [estimate] if isinstance(estimate, str) else estimate
+            metrics = list(dict.fromkeys(names)) if isinstance(names, Iterable) else None
+            self._estimator = Estimator(metrics, reference, estimate_series(max_series))
+            if hasattr(state, "settings"):
+                self._estimator.check(state)
+        elif reference is not None:
+            raise InputError("reference= calibrates estimates, so it needs estimate=True")
 
     def describe(self) -> list[Metric]:
         """Lets a registry refuse a second collector with this prefix, without a read."""
@@ -110,6 +127,7 @@ class Collector:
             found: list[Metric] = []
             try:
                 found += self._families(counts := self._read())
+                found += self._estimates()
                 if self._incidents and (incidents := self._incidents()) is not None:
                     firing = self._firing(incidents, counts.columns)
                     found.append(_family(self._prefix, "alert_firing", "gauge", firing))
@@ -118,11 +136,22 @@ class Collector:
                 is_readable = False
             return [*found, _family(self._prefix, "readable", "gauge", [((), is_readable)])]
 
+    def _present(self) -> State:
+        return self._state if isinstance(self._state, State) else self._state()
+
+    def _estimates(self) -> list[Metric]:
+        if self._estimator is None or self._budget is None:
+            return []
+        # All of a store's windows are read, since the calibration comes from earlier ones.
+        families: dict[str, list[tuple[Labels, float]]] = {}
+        for name, labels, value in self._estimator.samples(self._present(), self._budget.slices):
+            families.setdefault(name, []).append((labels, value))
+        return [_family(self._prefix, name, "gauge", series) for name, series in families.items()]
+
     def _read(self) -> Counts:
         if self._store_totals is not None:
             return counts_of_cells(*self._store_totals.summed())
-        state = self._state if isinstance(self._state, State) else self._state()
-        if not isinstance(state, Monitor):
+        if not isinstance(state := self._present(), Monitor):
             return counts_of_accumulator(state)
         if state is not self._monitor:
             self._monitor, self._totals = state, RunningTotals()
@@ -130,7 +159,9 @@ class Collector:
 
     def _families(self, counts: Counts) -> Iterator[Metric]:
         if self._budget is None or not self._only_grows:
-            self._budget = Budget(self._max_series, bool(counts.columns), counts.most_classes)
+            self._budget = Budget(
+                self._max_series, bool(counts.columns), counts.most_classes, bool(self._estimator)
+            )
         status, prefix = counts.label_status, self._prefix
         quantities, pooled = _seated(counts, self._budget)
         for name, series in (quantities | {"rows": _tally(counts.tally)}).items():
@@ -153,6 +184,9 @@ class Collector:
         """Rounding, or "NA" turning out to be a class, must not look like a restart from 0."""
         server = self._store_totals and self._store_totals.server
         for labels, value in series:
+            if math.isnan(value):  # for as long as unobserved events leave it open
+                yield labels, value
+                continue
             last, exported, seen_on = self._counters.get((name, labels), (0.0, 0.0, server))
             if value >= last or seen_on == server:  # what a failover lost is about to come again
                 exported += max(value - last, 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,11 +18,14 @@ from streamcm.counting.rows import tally_of
 from streamcm.counting.settings import Settings
 from streamcm.inputs.spellings import as_spelling, comparable
 from streamcm.integrations.prometheus.totals import Recent
-from streamcm.kinds.reading import Reading
+from streamcm.kinds.reading import Measured, Reading
+from streamcm.query.unknowns import Unknowns
 from streamcm.query.whole import Whole
 
 _OUTCOMES = ("tp", "fp", "fn")
 _LOSSES = ("log_loss", "brier")
+# One NaN spoils every sum over slices, so a small slice with a few unknown outcomes has none.
+_FEWEST_UNKNOWN, _OF_ALL = 10, 0.01
 
 
 @dataclass
@@ -43,9 +46,18 @@ class Counts:
     label_status: LabelStatus | None = None
 
     def measure(
-        self, settings: Settings, reading: Reading, cells: Entries, present: Array, order: list[int]
+        self,
+        settings: Settings,
+        reading: Reading,
+        cells: Entries,
+        present: Array,
+        order: list[int],
+        is_open: Callable[[str, Measured], Array | bool],
     ) -> None:
-        """`cells` are in groups, one for each `present` slice. `order` is that of the classes."""
+        """`cells` are in groups, one for each `present` slice. `order` is that of the classes.
+
+        `is_open` says in which rows unobserved events leave a metric, and so its parts, undefined.
+        """
         has_classes = settings.score is None or settings.threshold is not None
         names = ["subset_accuracy" if settings.multilabel else "accuracy"] if has_classes else []
         names += reading.losses
@@ -60,10 +72,12 @@ class Counts:
             total = weight[present] = whole.total_weight
             for name in names:  # a mean times the weight of its events is their sum
                 sums[name][present] = np.where(total > 0, whole.metrics[name], 0) * total
+                sums[name][present[np.flatnonzero(is_open(name, whole))]] = np.nan
         if len(cells) and has_classes:
             each = reading.measure(cells, _OUTCOMES, True)
             self.pairs = np.array([present[each.groups], np.argsort(order)[each.classes]])
-            self.outcomes = each.metrics
+            gaps = is_open("precision", each) | is_open("recall", each)
+            self.outcomes = {name: np.where(gaps, np.nan, n) for name, n in each.metrics.items()}
         self.losses = {name: sums.pop(name) for name in _LOSSES if name in sums}
         self.events = {"scored": weight}
         for correct in sums.values():
@@ -74,7 +88,14 @@ class Counts:
 def counts_of_accumulator(state: Holder) -> Counts:
     whole = Whole.of(state.snapshot())
     counts, order = Counts(whole.tally), list(range(len(whole.reading.labels)))
-    counts.measure(state.settings, whole.reading, whole.cells, np.zeros(1, np.int64), order)
+    counts.measure(
+        state.settings,
+        whole.reading,
+        whole.cells,
+        np.zeros(1, np.int64),
+        order,
+        lambda name, _: whole.leaves_open(name),
+    )
     return counts
 
 
@@ -97,7 +118,23 @@ def counts_of_cells(state: Recent, cells: Entries) -> Counts:
     grouped = Cells(len(present), *reading.sizes)
     grouped.add(resolved)
     order = _by_arrival(reading.labels, state.arrivals)
-    counts.measure(settings, reading, grouped.entries(), present, order)
+    labelled = grouped.entries()
+    unknowns = Unknowns(settings, view.label_status, reading, [cells.as_one_group()])
+    groups = np.full(len(slices), -1)
+    groups[present] = np.arange(len(present))
+    unlabelled = waiting.at(
+        groups[waiting.codes[1]], waiting.codes[0], reading.columns[waiting.codes[3]]
+    ).counted()
+
+    def is_open(name: str, rows: Measured) -> Array | bool:
+        if not unknowns:
+            return False
+        unseen = unknowns.among(labelled, unlabelled)
+        events = np.bincount(unseen.codes[0], unseen.events, len(present))[rows.groups]
+        gaps = unknowns.left_open(reading, labelled, unlabelled, [name], rows)[name]
+        return np.where(events >= min(_FEWEST_UNKNOWN, _OF_ALL * state.events), gaps, False)
+
+    counts.measure(settings, reading, labelled, present, order, is_open)
     counts.events["unlabelled"] = np.bincount(waiting.codes[1], waiting.amounts, len(slices))
     return counts
 

@@ -17,6 +17,7 @@ from streamcm.counting.axes.panes import TIMELESS
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
 from streamcm.counting.holder import held
+from streamcm.counting.kind import predicted_in
 from streamcm.counting.rows import COLUMN, PANE, ROW, SLICE
 from streamcm.kinds.tables import new_table
 from streamcm.query.view import View
@@ -162,7 +163,7 @@ class StoreTotals:
             value = terms.values(axis)[len(self._codes[axis - SLICE]) + len(new[axis])]
             new[axis].append(value)
             if axis == ROW or (axis == COLUMN and columns_are_classes):
-                self._arrivals.append(value)
+                self._arrivals.append(value if axis == ROW else predicted_in(value))
         if any(new.values()):
             codes = adopt(self._counts, *new.values())
             self._codes = [np.append(*pair) for pair in zip(self._codes, codes, strict=True)]

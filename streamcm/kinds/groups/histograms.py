@@ -21,7 +21,8 @@ _STRAY = 1 / 20  # of z squared events: chosen by simulation
 
 def by_group_and_bin(cells: Entries) -> Entries:
     group, positive, bins = cells.codes.astype(np.int64)
-    return cells[np.argsort(group << 32 | bins << 1 | positive, kind="stable")]
+    keys = group << 32 | bins << 1 | positive
+    return cells if (keys[1:] >= keys[:-1]).all() else cells[keys.argsort(kind="stable")]
 
 
 class Histograms:

@@ -15,6 +15,7 @@ import numpy as np
 
 from streamcm.arrays import Array, ratio
 from streamcm.metrics.evidence.variation import Shares, Variation
+from streamcm.metrics.intervals import student_quantile
 
 # Windows pooled, and the multiple of the budget at which they are tested. A large change needs
 # little of it. The sum exceeds 1 as tests of overlapping windows mostly raise the same incident;
@@ -50,15 +51,25 @@ class Episode(NamedTuple):
 
 
 def episodes(
-    windows: Shares, reference: Reference, variation: Variation, budget: Array, least: Array
+    windows: Shares,
+    reference: Reference,
+    variation: Variation,
+    budget: Array,
+    least: Array,
+    doubt: Array | float = 0.0,
 ) -> list[Episode]:
-    """`budget` is each window's chance of a false alarm; `least`, the rise worth reporting."""
+    """`budget` is each window's chance of a false alarm; `least`, the rise worth reporting.
+
+    `doubt` is the standard error of a share that is only estimated. Neighbouring windows may all
+    be off in the same way, so pooling does not lessen it.
+    """
     inflation = variation.inflation(reference.size, reference.windows)
     # Half of the smallest change is granted, so that a lesser one cannot fire by luck.
     share = (reference.share + least / 2).clip(0, 1)
     reference = Reference(share, reference.trials / inflation, reference.size, reference.windows)
-    spans = _shortest_spans(windows, reference, variation, budget, least / 2)
+    spans = _shortest_spans(windows, reference, variation, budget, least / 2, doubt)
     trials = windows.trials / variation.inflation(windows.trials, _USUAL_SPAN)
+    trials = _in_doubt(trials, (windows.share + share) / 2, doubt)
     crossings = np.flatnonzero(spans)
     ends = windows.series.searchsorted(windows.series[crossings], "right")
     found, free_from = [], 0
@@ -89,15 +100,26 @@ def _divergence(share: Array, other: Array) -> Array:
     return nats
 
 
+def _in_doubt(trials: Array, share: Array, doubt: Array | float) -> Array:
+    """The trials that alone would leave a share as uncertain as these and the doubt together."""
+    fewer: Array = trials / (1 + trials * doubt**2 / (share * (1 - share)).clip(min=_EDGE))
+    return fewer
+
+
 def _shortest_spans(
-    windows: Shares, reference: Reference, variation: Variation, budget: Array, least: Array
+    windows: Shares,
+    reference: Reference,
+    variation: Variation,
+    budget: Array,
+    least: Array,
+    doubt: Array | float,
 ) -> Array:
     """The fewest windows, ending with each one, that are convincingly worse; or 0."""
     earlier = np.arange(len(budget)) - windows.series.searchsorted(windows.series)
     budgets, which = np.unique(budget, return_inverse=True)
     shortest, is_worse = np.zeros(len(budget), np.int64), windows.share > reference.share
     variance = reference.share * (1 - reference.share)
-    for span, (bad, trials, squares) in _pooled(windows):
+    for span, (bad, trials, squares, doubts) in _pooled(windows, doubt):
         share = bad / trials
         rise = share - reference.share
         # A bound on the evidence that spares most windows the logarithms.
@@ -105,28 +127,22 @@ def _shortest_spans(
         rows = np.flatnonzero(may_cross & (earlier >= span - 1) & (shortest == 0))
         known = variation.at(rows)
         effective = trials[rows] / known.inflation(squares[rows] / trials[rows], span)
+        effective = _in_doubt(effective, share[rows] - rise[rows] / 2, doubts[rows] / trials[rows])
         evidence = surprise(share[rows], effective, reference.share[rows], reference.trials[rows])
         # The rarer the alarms, the less they overlap.
         overlap = (budgets / _CALIBRATED_AT).clip(max=1) ** 0.08
         chances = (budgets * overlap * _SPANS[span]).clip(1e-30, 0.15).tolist()
         needed = np.array([-NormalDist().inv_cdf(chance) for chance in chances])[which[rows]]
-        shortest[rows[evidence > _student(needed, known.degrees)]] = span
+        shortest[rows[evidence > student_quantile(needed, known.degrees)]] = span
     return shortest
 
 
-def _pooled(windows: Shares) -> Iterator[tuple[int, Array]]:
+def _pooled(windows: Shares, doubt: Array | float) -> Iterator[tuple[int, Array]]:
     """Moving sums by doubling, so that a sum's rounding depends on its own windows alone."""
-    sums = np.array([windows.share * windows.trials, windows.trials, windows.trials**2])
+    sums = np.array([windows.trials * each for each in (windows.share, 1, windows.trials, doubt)])
     for span in _SPANS:
         yield span, sums
         sums[:, span:] += sums[:, :-span].copy()
-
-
-def _student(z: Array, degrees: Array) -> Array:
-    """Student's quantile for a normal one, by Wallace's approximation."""
-    z = z * (8 * degrees + 3) / (8 * degrees + 1)
-    quantile: Array = np.sqrt(degrees * np.expm1(z * z / degrees))
-    return quantile
 
 
 def _recovery(share: Array, trials: Array, usual: float, span: int) -> int | None:

@@ -72,7 +72,8 @@ def find_header(file: File, stream: Stream, request: Request) -> Header:
 
 def _header_line(file: File, stream: Stream, request: Request) -> tuple[_Candidate, bytes]:
     """The first line that has all the names under some separator, or else the likeliest."""
-    wanted = {folded(name) for name in request.columns if file.folder_key(name) is None}
+    needed = [name for name in request.columns if name not in file.optional]
+    wanted = {folded(name) for name in needed if file.folder_key(name) is None}
     seen: list[_Candidate] = []
     # Spaces come last, since they would make a header of a title that mentions the columns.
     for size, separators in (1 << 16, _SEPARATORS), (_MOST_BYTES, _SEPARATORS), (1 << 16, [b" "]):

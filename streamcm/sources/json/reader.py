@@ -41,13 +41,13 @@ def split(file: File, request: Request, stream: Stream, parts: int) -> list[Piec
 def read_stream(file: File, request: Request, stream: Stream) -> Iterator[Batch]:
     keys = Keys(file, request.columns)
     yield from _batches(_blocks(file, stream), keys, request, use_threads=True)
-    if file.is_pipe and keys.missing:
-        raise keys.error(keys.missing[0])
+    if file.is_pipe and (missing := [name for name in keys.missing if name not in file.optional]):
+        raise keys.error(missing[0])
 
 
 def check_names(files: Sequence[File], request: Request) -> None:
     """Refuse a name that no row of any file has. This reads only until all have been seen."""
-    names: Sequence[str] = request.columns
+    names = [name for name in request.columns if name not in files[0].optional]
     searches = []
     for file in files:
         keys = Keys(file, names)

@@ -177,7 +177,7 @@ def _fields(settings: Settings, keywords: Mapping[str, Any]) -> list[Fields]:
         raise InputError("in a topic, each class's probability needs a field of its own")
     join = JoinSettings.checked(settings, **keywords)
     classes = {settings.true, settings.pred}
-    spelled = {*classes, *settings.by, keywords["id"], keywords["model"]}
+    spelled = {*classes, *settings.by, settings.unobserved, keywords["id"], keywords["model"]}
 
     def of(names: tuple[str, ...]) -> Fields:
         return Fields(names, frozenset(names) & spelled, frozenset(names) & classes)

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, func, select
 
 from streamcm.arrays import Array
 from streamcm.counting.entries import SQUARED_WEIGHT, WEIGHT, Entries
+from streamcm.counting.marks import MARKS
 from streamcm.counting.rows import COLUMN, PANE, ROW, SLICE
 from streamcm.counting.table import Table
 from streamcm.join.screening import slice_tuples
@@ -131,7 +132,7 @@ def _summed(cells: Entries) -> Entries:
     cells = cells[np.lexsort(cells.codes[::-1])]
     firsts = np.flatnonzero(np.diff(cells.codes, prepend=-1).any(axis=0))
     sums = {name: np.add.reduceat(values, firsts) for name, values in cells.sums.items()}
-    for name in sums.keys() & {WEIGHT, SQUARED_WEIGHT}:
+    for name in sums.keys() & {WEIGHT, SQUARED_WEIGHT, *MARKS}:
         sums[name] = sums[name].clip(min=0)
     total = Entries(cells.codes[:, firsts], np.add.reduceat(cells.events, firsts), sums)
     return total[total.events != 0]

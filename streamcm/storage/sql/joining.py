@@ -16,6 +16,7 @@ from streamcm.counting.settings import Settings
 from streamcm.inputs.columns import check_lengths
 from streamcm.inputs.spellings import as_spelling, comparable
 from streamcm.inputs.tables import batch_columns
+from streamcm.join.delays import delays_of
 from streamcm.join.events import count_events
 from streamcm.join.intake import Intake
 from streamcm.join.records import UNDATED, record_type
@@ -78,6 +79,9 @@ class JoiningPartition(Partition):
         self._read(look_up)
         if patience:
             progress.clock.follow(np.concatenate([np.empty(0, np.int64), *change.times]), patience)
+        if self._join.truth_time and (window := self._settings.window):
+            times = np.concatenate([labels["time"] for labels in self._intake.labels])
+            progress.label_clock.follow_labels(times[times != UNDATED], window.nominal_pane)
         self._apply(change)
         if (now := read_up_to(labels_caught_up, progress.clock.now)) is not None:
             # Labels that expire now came a horizon ago, so it is enough to have caught up since.
@@ -111,6 +115,7 @@ class JoiningPartition(Partition):
             self._same_slice.of(self._terms.values(SLICE)),
             NO_TRUTH if default is None else int(truths[default]),
             self._forgotten(),
+            self._settings.sampling_weight is not None,
         )
 
     def _forgotten(self) -> list[list[int]]:
@@ -145,6 +150,9 @@ class JoiningPartition(Partition):
         values = [self._terms.values(axis) for axis in (SLICE, ROW, COLUMN)]
         count_events(change.entering, outcome.entering, *values)
         count_events(change.leaving, outcome.leaving, *values)
+        for sign, events in (1, outcome.entering), (-1, outcome.leaving):
+            delays = delays_of(events, self._settings, self._join.default_label, *values[1:])
+            self._progress.delays.update({key: sign * count for key, count in delays.items()})
         change.rows.append((outcome.records, outcome.due))
         change.times.append(outcome.new_times)
         self._progress.left_out.update(outcome.left_out)

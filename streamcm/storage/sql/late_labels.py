@@ -96,7 +96,9 @@ class LateLabels:
     def _columns(self, batch: object, names: Sequence[str]) -> dict[str, Any]:
         """A key that no event has is taken for a mistake in its name."""
         settings = self.store.settings
-        required = set(names) - set(settings.by) if settings.bad_rows == "raise" else ()
+        required = (
+            {*names} - {*settings.by, *settings.marks} if settings.bad_rows == "raise" else ()
+        )
         return batch_columns(batch, names, required, settings.probabilities)
 
     def _saved(self, add: Callable[[Partition], dict[int, str]], caught_up: bool = False) -> None:

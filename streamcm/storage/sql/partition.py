@@ -24,6 +24,7 @@ from streamcm.storage.sql.terms import Terms
 
 MOST_REJECTS = 1000  # kept for each partition: the newest
 LONGEST_PAYLOAD = 16_384  # bytes kept of each
+_TALLIES, _CLOCKS = ("left_out", "labels", "predictions", "delays"), ("clock", "label_clock")
 
 
 @dataclass
@@ -36,6 +37,8 @@ class Progress:
     labels: Counter[str] = field(default_factory=Counter)
     predictions: Counter[str] = field(default_factory=Counter)
     clock: Clock = field(default_factory=Clock)
+    delays: Counter[str] = field(default_factory=Counter)
+    label_clock: Clock = field(default_factory=Clock)
     expired_to: int | None = None  # from schema 1: the clock's time when ids were last let go
     aged_to: int | None = None  # the clock's time when defaults and the horizon were last complete
     stamp: str = ""  # new at each save, so that no two saves look alike
@@ -43,11 +46,11 @@ class Progress:
     @classmethod
     def parsed(cls, text: str) -> Progress:
         saved = json.loads(text)
-        tallies = {name: Counter(saved[name]) for name in ("left_out", "labels", "predictions")}
-        return cls(**saved | tallies | {"clock": Clock(**saved["clock"])})
+        tallies = {name: Counter(saved.get(name)) for name in _TALLIES}
+        return cls(**saved | tallies | {name: Clock(**saved.get(name, {})) for name in _CLOCKS})
 
     def text(self) -> str:
-        return json.dumps(vars(self) | {"clock": self.clock.as_json()})
+        return json.dumps(vars(self) | {name: vars(self)[name].as_json() for name in _CLOCKS})
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from streamcm.counting.rows import PANE, SLICE
 from streamcm.counting.settings import Settings
 from streamcm.counting.table import Table
 from streamcm.errors import InputError, shown
+from streamcm.inputs.spellings import as_spelling
 from streamcm.inputs.times.reader import EARLIEST
 from streamcm.join.records import LABEL
 from streamcm.join.settings import JoinSettings
@@ -49,7 +50,7 @@ def monitor(
     terms.refresh(connection)
     if (slices := len(terms.values(SLICE))) > settings.max_slices:  # a writer raised the limit
         settings = replace(settings, max_slices=slices)
-    counts, window = new_table(replace(settings, is_joined=False)), settings.window
+    counts, window = new_table(settings), settings.window
     first = time_range(counts, start, None, window)[0]
     if last is not None and (type(last) is not int or last < 1):
         raise InputError(f"last is a number of windows, not {shown(last)}")
@@ -117,7 +118,8 @@ def _have_predictions(labels: Array, records: Array) -> Array:
 def _outline(connection: Connection, settings: Settings) -> Table:
     """Counts with one cell a pane: enough to tell which panes are recent."""
     starts, events = blocks.events_by_pane(connection)
-    plain = replace(settings, pred=settings.true, score=None, probabilities=None, multilabel=False)
+    kind: dict[str, Any] = dict.fromkeys(["score", "probabilities", "confidence"])
+    plain = replace(settings, pred=settings.true, multilabel=False, **kind)
     outline, codes = new_table(plain), np.zeros((4, len(starts)), np.int32)
     with outline.growing():
         codes[PANE] = outline.panes.adopt(starts)
@@ -126,7 +128,18 @@ def _outline(connection: Connection, settings: Settings) -> Table:
 
 
 def label_status(parts: list[Progress], join: JoinSettings) -> LabelStatus:
-    total = reduce(add, (LabelStatus(p.labels, p.predictions) for p in parts), LabelStatus())
+    default = as_spelling(join.default_label)
+    each = (
+        LabelStatus(
+            p.labels,
+            p.predictions,
+            delays=p.delays,
+            labels_until=p.label_clock.now,
+            label_gap=p.label_clock.label_gap(),
+        )
+        for p in parts
+    )
+    total = reduce(add, each, LabelStatus(default=default.text if default else None))
     # The partition that is furthest behind decides; one with no predictions has no say.
     clocks = [part.aged_to for part in parts if len(part.clock.ticks)]
     if join.patience is None or not clocks or None in clocks:

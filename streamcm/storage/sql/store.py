@@ -14,7 +14,7 @@ from streamcm.accumulators.monitor import Monitor
 from streamcm.codec.settings import settings_from_json, settings_to_json
 from streamcm.counting.label_status import LabelStatus
 from streamcm.counting.rows import SLICE
-from streamcm.counting.settings import Settings
+from streamcm.counting.settings import PER_RUN, Settings
 from streamcm.errors import InputError, import_extra, shown
 from streamcm.inputs.spellings import comparable
 from streamcm.join.records import record_type
@@ -38,7 +38,6 @@ from streamcm.storage.sql.terms import Terms, from_json, to_json
 
 __all__ = ["Partition", "Store"]
 
-_PER_RUN = ("max_slices", "bad_rows")
 _Setup = tuple[Settings, JoinSettings | None]
 
 
@@ -71,7 +70,7 @@ class Store:
         self, location: str | os.PathLike[str], *, durable: bool = True, **keywords: Any
     ) -> None:
         keywords = {name: value for name, value in keywords.items() if value is not None}
-        wanted = _checked(keywords) if keywords.keys() - {*_PER_RUN, "positive"} else None
+        wanted = _checked(keywords) if keywords.keys() - {*PER_RUN, "positive"} else None
         self.database = _open_database(location, durable)
         self.name = self.database.name  # free of credentials
         try:
@@ -193,12 +192,11 @@ class Store:
                 saved = self._saved_settings(connection) or _create(connection, *wanted)
         if wanted is None or saved[0].rules.positive is None:
             saved = saved[0].with_positive(keywords.get("positive")), saved[1]
-        per_run = {name: keywords[name] for name in _PER_RUN if name in keywords}
+        per_run = {name: keywords[name] for name in PER_RUN if name in keywords}
         if wanted is not None:
             self._check_alike(saved, (_as_made(wanted[0], saved[0], keywords), wanted[1]))
-        checked = replace(saved[0].changed(**per_run), is_joined=saved[1] is not None)
-        self.settings, self.join = checked, saved[1]
-        self.terms = Terms(self.database, checked)
+        self.settings, self.join = saved[0].changed(**per_run), saved[1]
+        self.terms = Terms(self.database, self.settings)
 
     def _saved_settings(self, connection: Connection) -> _Setup | None:
         if not inspect(connection).has_table(schema.facts.name):

@@ -61,7 +61,7 @@ class Terms:
             for axis, text in connection.execute(newer.order_by(table.c.number)).all():
                 value = from_json(json.loads(text))
                 self._axes[axis].code(value)
-                kinds = tuple(map(type, value)) if axis == SLICE else type(value)
+                kinds = tuple(map(type, value)) if isinstance(value, tuple) else type(value)
                 self._examples[axis].setdefault(kinds, value)
 
     def new_counts(self) -> Table:

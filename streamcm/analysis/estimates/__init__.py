@@ -1,0 +1,1 @@
+"""What a metric would be if every prediction had its label."""
