@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,8 @@ def while_waiting(chances: Array, arrived: Array) -> Array:
     return waiting
 
 
-class Trials(NamedTuple):
+@dataclass(frozen=True)
+class Trials:
     """Batches of like events: the fit and the level of each, and its log-odds before the fit.
 
     Without `arrived`, as for `while_waiting`, the events that are waiting say nothing.
@@ -45,10 +47,15 @@ class Trials(NamedTuple):
     arrived: Array | None = None
 
     def only(self, chosen: Array) -> Trials:
-        fits, levels, log_odds, hits, misses = (each[chosen] for each in self[:5])
+        fits, levels, log_odds, hits, misses = (
+            each[chosen] for each in (self.fits, self.levels, self.log_odds, self.hits, self.misses)
+        )
         waiting = np.broadcast_to(self.waiting, len(self.fits))[chosen]
         arrived = None if self.arrived is None else self.arrived[:, chosen]
         return Trials(fits, levels, log_odds, hits, misses, waiting, arrived)
+
+    def shifted(self, shifts: Array) -> Trials:
+        return replace(self, log_odds=self.log_odds + shifts)
 
     def slopes(self, shifts: Array | float = 0.0) -> tuple[Array, Array]:
         """The log-likelihood's gradient in each batch's log-odds, and its Fisher information."""

@@ -99,6 +99,9 @@ class Part(NamedTuple):
     slices: Array
     cells: Entries
 
+    def marked(self, mark: str, has_it: bool = True) -> Part:
+        return Part(self.windows, self.slices, marked(self.cells, mark, has_it))
+
 
 class Grouped:
     """A group for each window of the plan and slice that has events. They come in no set order."""
@@ -150,7 +153,7 @@ class Grouped:
             return self.by_key([])
         rows, sizes = (reading.rows == MISSING).astype(np.int32) - 1, (1, reading.sizes[1])
         parts = self.parts(view.cells, rows, reading.columns, sizes)
-        return self.by_key(part._replace(cells=marked(part.cells, UNOBSERVED)) for part in parts)
+        return self.by_key(part.marked(UNOBSERVED) for part in parts)
 
     def by_key(self, parts: Iterable[Part]) -> tuple[Array, Entries]:
         """The ascending key of each cell's group, and the cells in that order."""

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcm.arrays import Array
-from streamcm.counting.marks import UNOBSERVED, marked
+from streamcm.counting.marks import UNOBSERVED
 from streamcm.errors import InputError
 from streamcm.inputs.arrow import to_arrow, values_to_arrow
 from streamcm.query.grouped import Grouped
@@ -26,8 +26,7 @@ class Waiting:
         except InputError:  # scores without a threshold predict no class
             predicted, self._labels = np.zeros(grouped.view.reading.sizes[1], np.int32), []
         self.keys, self.cells = grouped.by_key(
-            part._replace(cells=marked(part.cells, UNOBSERVED, has_it=False))
-            for part in grouped.unlabelled(predicted, panes)
+            part.marked(UNOBSERVED, has_it=False) for part in grouped.unlabelled(predicted, panes)
         )
 
     def columns(self, keys: Array, windows: Array) -> list[tuple[str, pa.Array]]:

@@ -445,3 +445,11 @@ def test_a_stuck_model_is_named(week, late):
     row = last(monitor_of(late | {"score": scores}))
     assert np.isnan(estimated(row)).all()
     assert row["estimate_note"].endswith("the model may be stuck")
+
+
+def test_confirmed_cases_alone_calibrate_nothing_even_past_the_horizon(tmp_path):
+    columns = scored(rng := np.random.default_rng(0), 100, 200)
+    waits = {"default_label": None, "default_after": None, "horizon": "60d"}
+    row = last(with_chargebacks(tmp_path / "j.db", columns, rng, 100, **waits))
+    assert np.isnan(estimated(row)).all()
+    assert "no fair sample" in row["estimate_note"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -122,7 +123,7 @@ class Calibration:
         self._coefficients = fitted(pooled, curves.level_features, priors).coefficients
         shifts = self._coefficients @ curves.level_features.T
         self.information = pooled.slopes(shifts.ravel())[1].reshape(shape)
-        return trials._replace(log_odds=trials.log_odds + shifts[trials.fits, trials.levels])
+        return trials.shifted(shifts[trials.fits, trials.levels])
 
     def _factors(
         self, teacher: Stream, slices: Array, predicted: Array
@@ -143,8 +144,8 @@ def _lines_for(trials: Trials, factors: Iterator[tuple[Array, Array]]) -> Iterat
     for ours, theirs in factors:
         size = int(max(ours.max(initial=0), theirs.max(initial=0))) + 1
         keys, own = numbered(trials.fits * size + theirs)
-        offsets, slopes = fitted_lines(trials._replace(fits=own), len(keys), _SLICE_SPREADS)
-        trials = trials._replace(log_odds=trials.log_odds * (1 + slopes[own]) + offsets[own])
+        offsets, slopes = fitted_lines(replace(trials, fits=own), len(keys), _SLICE_SPREADS)
+        trials = trials.shifted(trials.log_odds * slopes[own] + offsets[own])
         yield _Lines(
             ours, size, keys, offsets, slopes, np.bincount(own, trials.hits + trials.misses)
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ def corrected(curves: Curves, trials: Trials, doubt: Array, is_alone: Array) -> 
     if not len(trials.fits):
         return found
     due, fits = np.unique(trials.fits, return_inverse=True)
-    trials, is_alone = trials._replace(fits=fits), is_alone[due]
+    trials, is_alone = replace(trials, fits=fits), is_alone[due]
     free = np.where(is_alone[:, None, None], unknown, curves.covariance(CHANGED))
     near, far = (fitted(trials, features, np.linalg.inv(prior)) for prior in (doubt[due], free))
     belief = sigmoid(far.evidence - near.evidence + np.log(_ODDS_OF_CHANGE))

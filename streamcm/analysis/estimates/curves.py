@@ -64,7 +64,7 @@ class Curves:
         self._sorts = np.repeat(range(4), [1, 1, len(heights), bumps.shape[1]])
         weights = (self.levels == np.arange(len(levels))[:, None]) * events
         weights = weights / weights.sum(axis=1, keepdims=True)
-        self.level_features, self.level_log_odds = weights @ self.features, weights @ self.log_odds
+        self.level_features = weights @ self.features
 
     def covariance(self, spreads: Spreads) -> Array:
         return np.diag(np.array(spreads)[self._sorts] ** 2)

@@ -96,7 +96,7 @@ class Outlook:
             moved[has_news] = known.recent.coefficients[news[has_news]]
             doubt[has_news] += known.recent.covariances[news[has_news]]
             shifts = (moved @ curves.level_features.T)[groups, trials.levels]
-            trials = trials._replace(log_odds=stated + shifts)
+            trials = trials.shifted(shifts)
         own = corrected(curves, trials.only(np.flatnonzero(has_open[groups])), doubt, is_alone)
         facts["own_say"], self._covariances = own.say * heard, own.covariances
 

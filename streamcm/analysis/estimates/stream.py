@@ -83,11 +83,17 @@ class Stream:
     def by_step(self, values: Array) -> Array:
         return np.bincount(self.steps, values, len(self.starts))
 
+    @property
+    def _has_default(self) -> bool:
+        status = self.view.label_status
+        return status is not None and (
+            status.default is not None or "defaulted" in status.predictions
+        )
+
     @cached_property
     def is_one_sided(self) -> bool:
         """Whether labels come for confirmed cases, such as chargebacks, and not for the rest."""
-        status = self.view.label_status
-        if status is not None and (status.default is not None or "defaulted" in status.predictions):
+        if self._has_default:
             return True
         events = self.events * (self.coverage < 1)[self.steps]
         by_class = np.bincount(self.rows.clip(min=0), events * self.is_labelled)
@@ -115,7 +121,9 @@ class Stream:
         events = ratio(labelled, self.coverage, 0.0) + (labelled == 0) * self.unlabelled_by_step
         counts = 0 * self.ends, self.ends, labelled, events
         waits = are_incomplete(*counts, None, _NEARLY_COMPLETE) | self.is_one_sided
-        if status is not None and status.final_before is not None:
+        # Confirmed cases alone are no fair sample, even once no more can come.
+        can_end = self._has_default or not self.is_one_sided
+        if status is not None and status.final_before is not None and can_end:
             waits &= are_incomplete(*counts, status.final_before)
         is_complete: Array = (labelled > 0) & ~(waits & (self.coverage < 1))
         return is_complete
