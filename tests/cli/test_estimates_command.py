@@ -116,7 +116,7 @@ def test_gates_judge_measured_values_only():
     pyarrow.csv.write_csv(table_of(TODAY), "new.csv")
     done = run(f"evaluate new.csv {SCORES} --estimate --reference old.scm --fail-under f1=0.1")
     assert (done.exit_code, "f1 is undefined" in done.stderr) == (1, True)
-    unsure = LATE | {"score": np.where(IS_OLD, LATE["score"], 0.51)}
+    unsure = LATE | {"score": np.where(IS_OLD, LATE["score"], 0.5 + LATE["score"] / 20)}
     monitor_of(unsure).save("unsure.scm")
     found = as_json("report unsure.scm --metric f1 --estimate --fail-under f1=0.65")["rows"]
     assert found[-1]["f1_estimate"] < 0.65
