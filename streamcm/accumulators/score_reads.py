@@ -10,11 +10,12 @@ from streamcm.accumulators.metric_methods import Average, Classes, MetricMethods
 from streamcm.accumulators.score_thresholds import ThresholdSnapshot, best_threshold, matrix_at
 from streamcm.accumulators.state import Frozen, Single
 from streamcm.arrays import Array
+from streamcm.counting.class_rules import positive_of
 from streamcm.counting.holder import holding
 from streamcm.counting.rows import AWAITING_LABEL
 from streamcm.errors import InputError
 from streamcm.inputs.labels import Label
-from streamcm.kinds.scores import ScoreReading, positive_of
+from streamcm.kinds.scores import ScoreReading
 from streamcm.metrics import curves, score_formulas
 from streamcm.metrics.catalog import SCORE_METRICS
 from streamcm.metrics.intervals import Interval, normal_quantile

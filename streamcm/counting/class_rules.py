@@ -171,3 +171,7 @@ def _declared(labels: Any) -> tuple[Label | Spelling, ...]:
     if repeated := [label for label, times in Counter(declared).items() if times > 1]:
         raise InputError(f"labels names {listed(repeated)} more than once")
     return declared
+
+
+def positive_of(rules: ClassRules) -> Any:
+    return 1 if rules.positive is None else rules.positive

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamcm.arrays import Array
+from streamcm.counting.class_rules import positive_of
 from streamcm.counting.settings import Settings
 
 # Where each bucket of delays ends, in microseconds: eight to a doubling, from a second.
@@ -25,7 +26,7 @@ def pivot_of(settings: Settings, default: Any) -> Any:
     """The class whose predictions have delays of their own; the other classes' are pooled."""
     if default is not None and settings.score is None:
         return default
-    return 1 if settings.rules.positive is None else settings.rules.positive
+    return positive_of(settings.rules)
 
 
 @dataclass(frozen=True)

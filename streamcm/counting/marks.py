@@ -36,9 +36,7 @@ def marks_of(rows: Rows, settings: Settings) -> dict[str, Array]:
         marks[UNOBSERVED] = (flags > 0) * 1.0
     if (name := settings.sampling_weight) is not None:
         marks[SAMPLING_WEIGHT], causes = sampling_weights(rows.columns[name])
-        if causes:
-            is_bad = np.isin(np.arange(rows.codes.shape[1]), list(causes))
-            rows.refuse(is_bad, place_of(name), causes.__getitem__)
+        rows.refuse_each(causes, place_of(name))
     return marks
 
 

@@ -70,6 +70,13 @@ class Rows:
         self._bad.append(bad)
         self.all_count = False
 
+    def refuse_each(self, causes: Mapping[int, str], place: str) -> None:
+        """The same for the rows that have a cause, if any."""
+        if causes:
+            bad = np.zeros(self.codes.shape[1], bool)
+            bad[list(causes)] = True
+            self.refuse(bad, place, causes.__getitem__)
+
     def sums(self, part: Array | slice = slice(None)) -> dict[str, Array]:
         """The weights and marks of these rows, as the sums of their cells."""
         marks = {name: values[part] for name, values in self.marks.items()}

@@ -11,10 +11,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from streamcm.counting.cells import Cells
-from streamcm.counting.table import Export, Table
+from streamcm.counting.table import NO_CELLS, Export, Table
 from streamcm.errors import InputError
 
-_NO_CELLS = Cells(1, 1, 1, 1).frozen()
 _CELLS_IN_A_PART = 256  # what holding one costs, however small
 
 
@@ -48,6 +47,4 @@ def total_of(like: Table, parts: Sequence[Export]) -> Table:
 
 def outline_of(like: Table, *parts: Export) -> Table:
     """The total, but for its panes and cells."""
-    return total_of(
-        like, [replace(part, starts=part.starts[:0], cells=_NO_CELLS) for part in parts]
-    )
+    return total_of(like, [replace(part, starts=part.starts[:0], cells=NO_CELLS) for part in parts])

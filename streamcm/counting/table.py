@@ -206,33 +206,33 @@ class Table:
         side = int(row >= 0)
         return self.settings.columns[side], self.kind.missing_hints[side]
 
-    def rows_of(self, log: Log, first: int = 0) -> Rows:
-        """A log's events from `first` on, in the first pane."""
-        keys = viewed(log.keys, np.int64)[first : log.used]
+    def rows_of(self, log: Log) -> Rows:
+        """A log's events, in the first pane."""
+        keys = viewed(log.keys, np.int64)[: log.used]
         rows = Rows({}, len(keys), (), False)
         if self.settings.by:
             np.right_shift(keys, 2 * BITS, out=rows.codes[SLICE], casting="unsafe")
         np.bitwise_and(keys >> BITS, MASK, out=rows.codes[ROW], casting="unsafe")
         np.bitwise_and(keys, MASK, out=rows.codes[COLUMN], casting="unsafe")
         if log.is_weighted or self.settings.weight is not None:
-            rows.weights = viewed(log.weights)[first : log.used]
+            rows.weights = viewed(log.weights)[: log.used]
         if self.settings.sampling_weight is not None:
             rows.marks = {SAMPLING_WEIGHT: np.ones(len(keys))}
         if log.width:
-            rows.numbers = viewed(log.numbers).reshape(-1, log.width)[first : log.used]
+            rows.numbers = viewed(log.numbers).reshape(-1, log.width)[: log.used]
         return rows
 
-    def add_log(self, log: Log, first: int = 0) -> None:
-        rows, moments = self.rows_of(log, first), None
+    def add_log(self, log: Log) -> None:
+        rows, moments = self.rows_of(log), None
         marks = self.kind.counts_events(rows.codes[ROW])
         if log.is_timed:
-            moments = viewed(log.times, np.int64)[first : log.used]
+            moments = viewed(log.times, np.int64)[: log.used]
             if self.settings.window is not None:
                 with self.growing():
                     self.panes.locate(moments, rows.codes[PANE])
             moments = moments if marks is None else moments[marks]
         self.reserve()
-        self._count(rows, log.used - first if marks is None else int(marks.sum()), moments)
+        self._count(rows, log.used if marks is None else int(marks.sum()), moments)
 
     def _count(self, rows: Rows, events: int, moments: Array | None) -> None:
         parts = map(self._own_axes, self.kind.cells_of(rows))
@@ -394,7 +394,7 @@ class Table:
             slices=self.slices.values(),
             rows=rows,
             columns=columns,
-            cells=_NO_CELLS if cells is None else cells,
+            cells=NO_CELLS if cells is None else cells,
             left_out=self.left_out.copy(),
             events=self.events,
             label_status=self.label_status,
@@ -504,7 +504,7 @@ class Table:
 
 
 _BAD = -(2**63)  # neither a time nor a weight
-_NO_CELLS = Cells(1, 1, 1, 1).frozen()
+NO_CELLS = Cells(1, 1, 1, 1).frozen()
 
 
 def _has_unmarked_defaults(counts: Table | Export) -> bool:

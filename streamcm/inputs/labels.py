@@ -114,6 +114,11 @@ def spelling(value: object) -> Spelling | None:
     return Spelling(text) if text else None
 
 
+def spells_missing(value: object) -> bool:
+    """Whether it is text such as NA, from a place with no types."""
+    return isinstance(value, Spelling) and value.says_missing
+
+
 def spelled_if_text(read: Callable[[Any], Any], value: object) -> Any:
     """A value from a place where text may stand for a number, or for nothing."""
     return spelling(value) if isinstance(plain(value), str) else read(value)

@@ -12,7 +12,7 @@ from streamcm.arrays import Array
 from streamcm.counting.kind import predicted_in
 from streamcm.counting.label_status import delay_keys, pivot_of
 from streamcm.counting.settings import Settings
-from streamcm.inputs.spellings import as_spelling, comparable
+from streamcm.inputs.spellings import meaning_of
 from streamcm.join.records import UNDATED
 from streamcm.join.rules import Events
 
@@ -31,7 +31,7 @@ def delays_of(
     records, numbers = events.records[is_dated], dict[Any, int]()
 
     def meanings(values: Sequence[Any]) -> Array:
-        plain = (comparable(as_spelling(predicted_in(value))) for value in values)
+        plain = (meaning_of(predicted_in(value)) for value in values)
         return np.array([numbers.setdefault(value, len(numbers)) for value in plain])
 
     true = meanings(truths)[events.truths[is_dated]]

@@ -15,6 +15,7 @@ from streamcm.counting.rows import COLUMN, SLICE
 from streamcm.counting.table import Table
 from streamcm.errors import InputError, place_of
 from streamcm.inputs.columns import Column, check_lengths
+from streamcm.inputs.labels import spells_missing
 from streamcm.inputs.numbers import as_numbers
 from streamcm.inputs.spellings import comparable
 from streamcm.join.ids import id_keys, without_decimals
@@ -27,7 +28,6 @@ from streamcm.join.screening import (
     encoded,
     slice_tuples,
     spelled_in_stores,
-    spells_missing,
     taken,
     truth_code,
     why_no_label,

@@ -17,7 +17,7 @@ from streamcm.counting.table import Table
 from streamcm.errors import InputError, RowError, place_of, shown
 from streamcm.inputs.arrow import to_arrow
 from streamcm.inputs.columns import Column, check_lengths
-from streamcm.inputs.labels import Spelling, as_label, listed, spelled_if_text
+from streamcm.inputs.labels import Spelling, as_label, listed, spelled_if_text, spells_missing
 from streamcm.inputs.spellings import any_spelled, as_spelling, comparable
 from streamcm.kinds.tables import new_table
 
@@ -200,8 +200,3 @@ def _of_the_rarer_kind(columns: Mapping[str, Column], size: int) -> Array:
             rarer = seen[True] < seen[False]
             rare |= np.array([kind is rarer for kind in kinds], bool)
     return rare
-
-
-def spells_missing(value: object) -> bool:
-    """Whether it is text such as NA, from a place with no types."""
-    return isinstance(value, Spelling) and value.says_missing

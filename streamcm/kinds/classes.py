@@ -23,7 +23,7 @@ from streamcm.counting.kind import EventsByValue
 from streamcm.counting.rows import ValueColumn
 from streamcm.counting.settings import Settings
 from streamcm.errors import InputError, shown
-from streamcm.inputs.labels import Spelling, as_label
+from streamcm.inputs.labels import Spelling, as_label, spells_missing
 from streamcm.inputs.spellings import Named, any_spelled, as_spelling
 from streamcm.kinds.spelled_classes import Meanings, Odd, meanings_of
 
@@ -71,7 +71,7 @@ class ClassColumns:
         if self._ignored and self._ignored.place(label) is not None:
             return IGNORED if is_truth else self._join(values, label)
         if label is not None and self._declared and self._declared.place(label) is None:
-            if not (isinstance(label, Spelling) and label.says_missing):
+            if not spells_missing(label):
                 return undeclared(settings, label, is_truth)
             label = None
         # A monitor keeps a prediction without its truth: it says what still waits for a label.

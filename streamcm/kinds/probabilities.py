@@ -29,7 +29,7 @@ from streamcm.counting.rows import COLUMN, ROW, SKIPPED, Rows, ValueColumn
 from streamcm.counting.settings import Settings
 from streamcm.counting.table import Table
 from streamcm.errors import InputError, RowError
-from streamcm.inputs.labels import Spelling, as_label
+from streamcm.inputs.labels import as_label, spells_missing
 from streamcm.inputs.numbers import as_numbers
 from streamcm.inputs.probabilities import distributions, of_lists
 from streamcm.inputs.spellings import Named
@@ -78,7 +78,7 @@ class ProbabilityKind(Kind):
             return IGNORED
         if (place := self._declared.place(label)) is not None:
             return self._pairs + place
-        if label is not None and not (isinstance(label, Spelling) and label.says_missing):
+        if label is not None and not spells_missing(label):
             return undeclared(self.settings, label)
         return MISSING if self.settings.is_alone else self.no_truth()
 
@@ -105,22 +105,16 @@ class ProbabilityKind(Kind):
         if len(names) > 1:
             read = [as_numbers(rows.columns[name], text=True) for name in names]
             for name, (_, causes) in zip(names, read, strict=True):
-                self._refuse(rows, causes, name)
+                rows.refuse_each(causes, self.settings.place(name))
             matrix = np.stack([numbers for numbers, _ in read], axis=1)
         elif getattr(matrix := rows.columns[names[0]], "shape", ())[1:] != (self.width,):
             matrix, causes = of_lists(matrix, self._labels)
-            self._refuse(rows, causes, names[0])
+            rows.refuse_each(causes, self.settings.place(names[0]))
         rows.numbers, unscored, causes = distributions(matrix)
-        self._refuse(rows, causes, names[0])
+        rows.refuse_each(causes, self.settings.place(names[0]))
         if unscored.any():
             rows.codes[COLUMN, unscored], rows.all_count = MISSING, False
             self.keep_unanswered(rows.codes)
-
-    def _refuse(self, rows: Rows, causes: dict[int, str], name: str) -> None:
-        if causes:
-            is_bad = np.zeros(rows.codes.shape[1], bool)
-            is_bad[list(causes)] = True
-            rows.refuse(is_bad, self.settings.place(name), causes.__getitem__)
 
     def cells_of(self, rows: Rows) -> Iterator[Entries]:
         counted, step = np.flatnonzero(rows.counted()), _VALUES_AT_ONCE // self.width

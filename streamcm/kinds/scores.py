@@ -13,7 +13,7 @@ import numpy as np
 from streamcm.arrays import Array
 from streamcm.counting.axes.bins import Bins, bins_for, edge_codes
 from streamcm.counting.cells import Cells
-from streamcm.counting.class_rules import ClassRules
+from streamcm.counting.class_rules import ClassRules, positive_of
 from streamcm.counting.codes.vocabulary import MISSING
 from streamcm.counting.entries import Entries
 from streamcm.counting.kind import Coded, Event, EventsByValue, Kind, SavedColumns
@@ -21,7 +21,7 @@ from streamcm.counting.rows import COLUMN, ROW, SKIPPED, Rows
 from streamcm.counting.settings import Settings
 from streamcm.counting.table import Table
 from streamcm.errors import InputError, shown
-from streamcm.inputs.labels import Label, Spelling, check_same_kind
+from streamcm.inputs.labels import Label, Spelling, check_same_kind, spells_missing
 from streamcm.inputs.spellings import comparable
 from streamcm.kinds.claims import Claims
 from streamcm.kinds.classes import ClassColumns, in_use, misspelling, places, resolved
@@ -162,10 +162,6 @@ class TwoClasses(NamedTuple):
     positive: Label
 
 
-def positive_of(rules: ClassRules) -> Any:
-    return 1 if rules.positive is None else rules.positive
-
-
 def check_truth(rules: ClassRules, label: Label) -> None:
     if rules.positive is not None:
         check_same_kind(label, rules.positive)
@@ -191,7 +187,7 @@ def two_classes(rules: ClassRules, truths: Collection[Label]) -> TwoClasses:
 
 def _check_truth(settings: Settings, label: Any) -> None:
     rules = settings.rules
-    says_missing = label is None or (isinstance(label, Spelling) and label.says_missing)
+    says_missing = label is None or spells_missing(label)
     if settings.is_alone and not says_missing:
         check_truth(rules, label)
     elif (

@@ -20,7 +20,13 @@ from streamcm.counting.table import Table
 from streamcm.errors import InputError, shown
 from streamcm.inputs.columns import is_scalar
 from streamcm.inputs.labels import Spelling, composed, listed
-from streamcm.inputs.spellings import any_spelled, as_spelling, comparable, resolved_slices
+from streamcm.inputs.spellings import (
+    any_spelled,
+    as_spelling,
+    comparable,
+    meaning_of,
+    resolved_slices,
+)
 from streamcm.inputs.times.reader import TimeReader
 from streamcm.inputs.times.windows import Window, iso
 from streamcm.kinds.reading import Reading
@@ -85,9 +91,7 @@ class View:
             wanted = [composed(v) if isinstance(v, str) else v for v in wanted]
             if any_spelled(wanted) or any_spelled(self._stored(name)):
                 is_text = any(isinstance(value, str) for value in values)
-                is_text &= not all(
-                    isinstance(comparable(as_spelling(v)), int | None) for v in values
-                )
+                is_text &= not all(isinstance(meaning_of(v), int | None) for v in values)
                 values, wanted = ([_loosely(v, is_text) for v in part] for part in (values, wanted))
             else:
                 _check_kinds(name, values, wanted)

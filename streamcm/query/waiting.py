@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from streamcm.arrays import Array
+from streamcm.arrays import Array, spans
 from streamcm.counting.marks import UNOBSERVED
 from streamcm.errors import InputError
 from streamcm.inputs.arrow import to_arrow, values_to_arrow
@@ -39,7 +39,7 @@ class Waiting:
             cells, own = self.cells[answered], self.keys[answered]
             starts, stops = own.searchsorted(keys), own.searchsorted(keys, "right")
             offsets = np.concatenate([[0], (stops - starts).cumsum()]).astype(np.int32)
-            chosen = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
+            chosen = spans(starts, stops)[1]
             classes = values_to_arrow(self._labels).take(to_arrow(cells.codes[2, chosen]))
             counts = to_arrow(cells.events[chosen])
             by_class = pa.MapArray.from_arrays(to_arrow(offsets), classes, counts)

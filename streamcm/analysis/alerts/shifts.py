@@ -14,7 +14,7 @@ from streamcm.analysis.alerts.measuring import Observed
 from streamcm.analysis.alerts.rules import MixShift, ScoreDrift, check_min_change
 from streamcm.analysis.alerts.watch import Finding, Watch
 from streamcm.analysis.history import History, prediction_text, spelled_key
-from streamcm.arrays import Array, ranks_in, ratio
+from streamcm.arrays import Array, looked_up, ranks_in, ratio
 from streamcm.counting.cells import Cells
 from streamcm.counting.entries import Entries
 from streamcm.counting.settings import Settings
@@ -78,8 +78,7 @@ def _shifted_classes(watch: Watch, baseline: Baseline, least: float) -> Iterator
     watched = np.bincount(keys // len(labels), minlength=count).clip(max=_CLASSES_WATCHED)
 
     def by_rank(rows: Array, wanted: Array, events: Array, size: int) -> Array:
-        at = keys.searchsorted(wanted).clip(max=len(keys) - 1)
-        rank = np.where(keys[at] == wanted, ranks[at], _CLASSES_WATCHED)
+        rank = looked_up(keys, ranks, wanted, _CLASSES_WATCHED)
         counts = np.bincount(rank * size + rows, events, (_CLASSES_WATCHED + 1) * size)
         return counts.reshape(-1, size)
 

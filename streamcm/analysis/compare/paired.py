@@ -22,7 +22,7 @@ from streamcm.counting.settings import Settings
 from streamcm.counting.table import Table
 from streamcm.errors import InputError, shown
 from streamcm.inputs.columns import Column, check_lengths
-from streamcm.inputs.labels import Spelling
+from streamcm.inputs.labels import spells_missing
 from streamcm.kinds.groups.resampling import resampled_bounds, widened
 from streamcm.kinds.reading import Reading, stray_cause
 from streamcm.kinds.tables import new_table
@@ -116,7 +116,7 @@ class PairedCounts:
         bits, skips = np.zeros(len(said[0]), np.int64), self.models[0].settings.unanswered == "skip"
         for model, codes in zip(self.models, said, strict=True):
             for code, value in enumerate(model.kind.values()[1]):
-                if isinstance(value, Spelling) and value.says_missing and skips:
+                if spells_missing(value) and skips:
                     if self.blanks.code(value) >= _MOST_BLANKS:
                         raise InputError(f"missing is spelled in over {_MOST_BLANKS} ways")
                     bits[codes == code] |= 1 << self.blanks.code(value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from streamcm.analysis.estimates.stream import FEWEST_LABELS, Stream
+from streamcm.counting.class_rules import positive_of
 from streamcm.counting.holder import Holder, held
 from streamcm.counting.settings import Settings
 from streamcm.errors import InputError, shown
@@ -38,7 +39,7 @@ def reference_stream(reference: object, settings: Settings) -> Stream:
 def _claim_of(settings: Settings) -> str:
     """What must be alike for one state's calibration to serve another."""
     if settings.score is not None:
-        positive = comparable(1 if settings.rules.positive is None else settings.rules.positive)
+        positive = comparable(positive_of(settings.rules))
         kept = "" if settings.curves else f", kept only at the threshold {settings.threshold}"
         return f"scores of the class {shown(positive)} on the {settings.scale} scale{kept}"
     if settings.confidence is not None or (settings.probabilities and not settings.is_alone):

@@ -16,7 +16,7 @@ from streamcm.counting.holder import Holder
 from streamcm.counting.label_status import LabelStatus
 from streamcm.counting.rows import tally_of
 from streamcm.counting.settings import Settings
-from streamcm.inputs.spellings import as_spelling, comparable
+from streamcm.inputs.spellings import meaning_of
 from streamcm.integrations.prometheus.totals import Recent
 from streamcm.kinds.reading import Measured, Reading
 from streamcm.query.unknowns import Unknowns
@@ -142,6 +142,6 @@ def counts_of_cells(state: Recent, cells: Entries) -> Counts:
 def _by_arrival(labels: list[Any], arrivals: list[Any]) -> list[int]:
     ranks: dict[Any, int] = {}
     for value in arrivals:
-        ranks.setdefault(comparable(as_spelling(value)), len(ranks))
-    found = [ranks.get(comparable(as_spelling(label)), len(ranks)) for label in labels]
+        ranks.setdefault(meaning_of(value), len(ranks))
+    found = [ranks.get(meaning_of(label), len(ranks)) for label in labels]
     return sorted(range(len(labels)), key=found.__getitem__)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamcm.arrays import Array, ratio, run_heads
+from streamcm.arrays import Array, looked_up, ratio, run_heads
 from streamcm.counting.axes.bins import bins_for
 from streamcm.counting.cells import Cells
 from streamcm.counting.class_rules import ClassRules
@@ -93,9 +93,7 @@ class Rankings:
         chosen: Sequence[int] | None,
     ) -> Array:
         if each is not None:
-            wanted = self._slots(each)
-            places = np.append(slots, -1)[at := slots.searchsorted(wanted)]
-            return np.where(places == wanted, np.append(values, np.nan)[at], np.nan)
+            return looked_up(slots, values, self._slots(each), np.nan)
         support, (groups, classes) = (
             histograms.scores.positives.total,
             np.divmod(slots, self._classes),
